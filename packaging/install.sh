@@ -1,0 +1,109 @@
+#!/usr/bin/env bash
+# Builds localkube, gets the components that are missing, installs both and starts the service.
+set -euo pipefail
+
+usage() {
+  cat <<'END'
+usage: packaging/install.sh [OPTION]...
+
+  --binary FILE            install this localkube instead of building one
+  --components DIR         take etcd, kube-* and kubectl from DIR instead of downloading them
+  --kubernetes-version V   download this version, even if another is installed (default 1.34.3)
+  --no-start               install only
+
+Where systemd is not running, a control plane is run in the foreground instead.
+END
+}
+
+say() { echo "install: $*" >&2; }
+fail() { echo "error: $1" >&2; exit "${2:-1}"; }
+
+source_dir=$(dirname "$(dirname "$(readlink -f "$0")")")
+binary='' components='' version='' start=true
+while (($#)); do
+  case $1 in
+    --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
+    --binary | --components | --kubernetes-version) [[ -n ${2:-} ]] || fail "$1 needs a value" 2 ;;&
+    --binary) binary=$2; shift ;;
+    --components) components=$2; shift ;;
+    --kubernetes-version) version=${2#v}; shift ;;
+    --no-start) start=false ;;
+    -h | --help) usage; exit ;;
+    *) usage >&2; fail "unknown option $1" 2 ;;
+  esac
+  shift
+done
+[[ -z $binary || -f $binary ]] || fail "--binary: $binary is not a file" 2
+[[ -z $components || -d $components ]] || fail "--components: $components is not a folder" 2
+[[ -z $components || -z $version ]] || fail "--components and --kubernetes-version exclude each other" 2
+
+has_systemd=false
+[[ -d /run/systemd/system ]] && has_systemd=true
+as_owner=()
+if $has_systemd || ((EUID == 0)); then
+  ((EUID == 0)) || as_owner=(sudo)
+  installed=/usr/bin/localkube components_dir=/usr/local/lib/localkube/bin
+else
+  installed=$HOME/.local/bin/localkube components_dir=${XDG_DATA_HOME:-$HOME/.local/share}/localkube/bin
+fi
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# Everything is gathered before anything is installed, so that a failure changes nothing.
+declare -A sources=()
+missing=()
+for program in etcd kube-apiserver kube-controller-manager kube-scheduler kubectl; do
+  if [[ -n $components && -f $components/$program ]]; then
+    sources[$program]=$components/$program
+  elif [[ -n $version && $program == kube* ]] ||
+    # A service does not have this user's PATH.
+    ! PATH=$components_dir:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin type -P "$program" >/dev/null; then
+    missing+=("$program")
+    sources[$program]=$work/$program
+  fi
+done
+if ((${#missing[@]})); then
+  [[ -z $components ]] || fail "$components lacks ${missing[*]}"
+  say "getting ${missing[*]}"
+  "$source_dir/packaging/get-components.sh" "$work" "${version:-1.34.3}" "${missing[@]}"
+fi
+
+if [[ -z $binary ]]; then
+  command -v cargo >/dev/null ||
+    fail "cargo was not found: install Rust and run this as that user (it calls sudo itself), or give --binary"
+  say "building localkube"
+  cargo install --locked --path "$source_dir" --root "$work" --no-track --quiet
+  binary=$work/bin/localkube
+fi
+
+say "installing $installed"
+"${as_owner[@]}" install -D -m 755 "$binary" "$installed"
+for program in "${!sources[@]}"; do
+  "${as_owner[@]}" install -D -m 755 "${sources[$program]}" "$components_dir/$program"
+done
+rm -rf "$work"
+
+if ! $has_systemd; then
+  say "systemd is not PID 1 here, so no service was installed"
+  $start || exit 0
+  say "running a control plane in the foreground; Ctrl-C stops it"
+  say "once it is ready, try this in another terminal: $installed kubectl get ns"
+  exec "$installed" run --role control-plane --quiet
+fi
+
+"${as_owner[@]}" install -D -m 644 -t /usr/lib/systemd/system "$source_dir/systemd/localkube.service"
+"${as_owner[@]}" install -d /etc/localkube.toml.d
+[[ -e /etc/localkube.toml ]] || "${as_owner[@]}" install -m 644 "$source_dir/etc/localkube.toml" /etc/localkube.toml
+"${as_owner[@]}" systemctl daemon-reload
+"${as_owner[@]}" systemctl enable --quiet localkube
+$start || exit 0
+
+say "starting localkube.service"
+began=$(date +%s.%6N)
+if ! "${as_owner[@]}" systemctl restart localkube; then
+  "${as_owner[@]}" journalctl --no-pager --output cat --identifier localkube --priority err --since "@$began" >&2
+  exit 1
+fi
+"${as_owner[@]}" "$installed" status
+say "done; try: ${as_owner[*]}${as_owner[*]:+ }localkube kubectl get ns"

@@ -1,0 +1,44 @@
+//! `localkube check`
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::print::{self, Format};
+use super::setup;
+use crate::config::Flags;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::plan::Plan;
+use crate::runtime::control;
+
+pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
+    let mut problems = Vec::new();
+    let result = check(flags, &mut problems);
+    problems.extend(result.iter().flat_map(|plan| plan.warnings.clone()));
+    problems.extend(result.as_ref().err().into_iter().flat_map(Error::diagnostics).cloned());
+    print::diagnostics(&problems);
+
+    if format.json {
+        let problem = |problem: &Diagnostic| json!({ "severity": if problem.is_error() { "error" } else { "warning" }, "message": problem.summary() });
+        print::json(
+            &json!({ "ok": result.is_ok(), "problems": problems.iter().map(problem).collect::<Vec<_>>() }),
+        )?;
+    } else if let Ok(plan) = &result {
+        let versions: Vec<_> =
+            plan.children.iter().map(|child| format!("{} {}", child.component, child.version)).collect();
+        print::text(&format!("ok: {}\n", versions.join(", ")))?;
+    }
+    Ok(result.map_or_else(|error| error.exit_code(), |_| ExitCode::SUCCESS))
+}
+
+fn check(flags: &Flags, warnings: &mut Vec<Diagnostic>) -> Result<Plan, Error> {
+    let loaded = setup::load_config(flags)?;
+    warnings.extend(loaded.warnings);
+    let plan = setup::block_on(setup::plan(&loaded.config))?;
+    // A running cluster holds its own ports, and one may be running where we are not allowed to ask.
+    if let Ok(None) = control::ask_status(&plan.cluster.layout) {
+        setup::check_listeners(&plan)?;
+    }
+    Ok(plan)
+}

@@ -1,0 +1,88 @@
+//! `localkube plan`
+
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::print::{self, Format};
+use super::setup;
+use crate::config::Flags;
+use crate::error::Error;
+use crate::plan::{Child, Cluster, Plan};
+use crate::status::LimitsStatus;
+
+pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
+    let loaded = setup::load_config(flags)?;
+    print::diagnostics(&loaded.warnings);
+    let plan = setup::block_on(setup::plan(&loaded.config))?;
+    print::diagnostics(&plan.warnings);
+    if format.json { print::json(&as_json(&plan)) } else { print::text(&as_text(&plan)) }
+}
+
+fn strings(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
+}
+
+/// The values of `env` are left out, as they may be credentials.
+fn as_json(Plan { cluster, children, .. }: &Plan) -> Value {
+    let Cluster { network, .. } = cluster;
+    let component = |child: &Child| {
+        let details = json!({
+            "version": child.version.to_string(),
+            "argv": child.argv(),
+            "env": strings(child.env.keys()),
+            "limits": LimitsStatus::from(&child.limits),
+            "needs": strings(child.needs.iter().map(|need| need.key())),
+            "probe": child.probe.url(),
+        });
+        (child.component.key(), details)
+    };
+    json!({
+        "server": cluster.api.endpoint().url(),
+        "components": children.iter().map(component).collect::<Value>(),
+        "network": {
+            "service-cidr": strings(network.services.value.iter()),
+            "pod-cidr": strings(network.pods.value.iter()),
+            "api-ip": network.api_ip,
+            "dns-ip": network.dns_ip,
+        },
+        "sans": strings(&cluster.sans),
+    })
+}
+
+fn as_text(Plan { cluster, children, .. }: &Plan) -> String {
+    let Cluster { network, .. } = cluster;
+    let mut lines = vec![
+        format!(
+            "API       {} (bound to {}, advertising {})",
+            cluster.api.endpoint().url(),
+            cluster.api.socket(),
+            cluster.advertise
+        ),
+        format!("names     {}", strings(&cluster.sans).join(", ")),
+        format!("Services  {} (API {}, DNS {})", network.services.value, network.api_ip, network.dns_ip),
+        format!("pods      {}", network.pods.value),
+        format!("state     {}", cluster.layout.root().display()),
+    ];
+    for child in children {
+        lines.push(format!("\n{} {}", child.component, child.version));
+        let limits = [
+            child.limits.memory.as_ref().map(|limit| format!("memory {}", limit.value)),
+            child.limits.cpu.as_ref().map(|limit| format!("cpu {}%", limit.value.0)),
+            child.limits.pids.as_ref().map(|limit| format!("pids {}", limit.value)),
+        ];
+        let rows = [
+            ("after", strings(&child.needs).join(", ")),
+            ("probe", child.probe.url()),
+            ("env", strings(child.env.keys()).join(", ")),
+            ("limits", strings(limits.iter().flatten()).join(", ")),
+            ("run", child.argv().join("\n            ")),
+        ];
+        lines.extend(
+            rows.iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(name, value)| format!("  {name:<8}{value}")),
+        );
+    }
+    lines.join("\n") + "\n"
+}

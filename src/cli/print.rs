@@ -1,0 +1,34 @@
+//! Results go to standard output and diagnostics to standard error.
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub fn text(text: &str) -> Result<ExitCode, Error> {
+    match io::stdout().write_all(text.as_bytes()) {
+        // A reader such as `head` may have seen enough.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Result<ExitCode, Error> {
+    text(&(serde_json::to_string_pretty(value).map_err(Error::failed)? + "\n"))
+}
+
+pub fn diagnostics(diagnostics: &[Diagnostic]) {
+    for diagnostic in diagnostics {
+        let _ = writeln!(anstream::stderr(), "{}\n", diagnostic.styled());
+    }
+}

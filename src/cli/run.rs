@@ -1,0 +1,67 @@
+//! `localkube run`
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use super::setup;
+use crate::config::{Config, Flags, Role};
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::host::user;
+use crate::runtime::{self, logs::Log};
+use crate::state::{Layout, StateDir};
+use crate::systemd::notify;
+
+#[derive(clap::Args)]
+#[group(id = "run")]
+pub struct Options {
+    /// Of the components' log lines, pass on only errors
+    #[arg(long, global = true)]
+    quiet: bool,
+}
+
+pub fn run(flags: &Flags, options: &Options) -> Result<ExitCode, Error> {
+    let mut log = Log::start(options.quiet)?;
+    let result = setup::block_on(daemon(flags, &mut log));
+    if let Err(error) = &result {
+        error.diagnostics().iter().for_each(|diagnostic| log.diagnostic(diagnostic));
+        notify::status(&format!("failed: {}", error.summary()));
+    }
+    log.flush();
+    Ok(result.map_or_else(|error| error.exit_code(), |()| ExitCode::SUCCESS))
+}
+
+async fn daemon(flags: &Flags, log: &mut Log) -> Result<(), Error> {
+    let began = Instant::now();
+    notify::status("starting: reading the configuration");
+    let loaded = setup::load_config(flags)?;
+    loaded.warnings.iter().for_each(|warning| log.diagnostic(warning));
+    let state = open_state(&loaded.config)?;
+    log.info(format!(
+        "localkube {} is starting in {}",
+        env!("CARGO_PKG_VERSION"),
+        state.layout.root().display()
+    ));
+
+    state.record_failure(None);
+    let result = start(&loaded.config, &state, log, began).await;
+    state.record_failure(result.as_ref().err());
+    result
+}
+
+async fn start(config: &Config, state: &StateDir, log: &mut Log, began: Instant) -> Result<(), Error> {
+    notify::status("starting: asking the components what they support");
+    let plan = setup::plan(config).await?;
+    plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
+    setup::check_listeners(&plan)?;
+    runtime::run(&plan, state, log, began).await
+}
+
+fn open_state(Config { base, .. }: &Config) -> Result<StateDir, Error> {
+    if base.role.value == Role::All && !user::is_root() {
+        let diagnostic =
+            Diagnostic::error("the role \"all\" needs root").help("use sudo, or `--role control-plane`");
+        return Err(Error::refused(diagnostic));
+    }
+    StateDir::open(Layout::new(&base.state_dir.value)).map_err(|error| error.explain(&base.state_dir.origin))
+}

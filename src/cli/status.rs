@@ -1,0 +1,95 @@
+//! `localkube status`
+
+use std::io;
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+
+use super::print::{self, Format};
+use super::setup;
+use crate::config::Flags;
+use crate::error::Error;
+use crate::runtime::control;
+use crate::state::{self, Layout, StateError};
+use crate::status::{ComponentStatus, State, Status};
+
+pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
+    let state_dir = setup::find_cluster(flags)?.state_dir;
+    let status = find(&Layout::new(&state_dir.value))
+        .map_err(|error| StateError::Io(error).explain(&state_dir.origin))?;
+    if format.json { print::json(&status) } else { print::text(&as_text(&status)) }?;
+    Ok(if status.state == State::Ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn find(layout: &Layout) -> io::Result<Status> {
+    if let Some(status) = control::ask_status(layout)? {
+        return Ok(status);
+    }
+    Ok(match state::last_failure(layout)? {
+        Some((summary, report)) => Status {
+            state: State::Failed,
+            summary: format!("failed: {summary}"),
+            error: Some(report),
+            ..Status::default()
+        },
+        None => Status {
+            summary: format!("stopped: no daemon is running in {}", layout.root().display()),
+            ..Status::default()
+        },
+    })
+}
+
+fn as_text(status: &Status) -> String {
+    if let Some(report) = &status.error {
+        return format!("failed: the last start ended with this\n\n{report}\n");
+    }
+    let mut text = format!("{}\n", status.summary);
+    if let Some(cgroups) = &status.cgroups {
+        text += &format!("cgroups: {cgroups}\n\n");
+        let heading =
+            ["COMPONENT", "STATE", "VERSION", "PID", "RESTARTS", "MEMORY", "CPU", "PIDS"].map(str::to_owned);
+        let rows: Vec<_> = std::iter::once(heading)
+            .chain(status.components.iter().map(|(name, component)| row(name, component)))
+            .collect();
+        text += &columns(&rows);
+    }
+    for (name, component) in &status.components {
+        text.extend(component.reason.iter().map(|reason| format!("{name}: {reason}\n")));
+        text.extend(component.last_exit.iter().map(|exit| format!("{name}: its last process {exit}\n")));
+    }
+    text
+}
+
+fn row(
+    name: &str,
+    ComponentStatus { state, pid, restarts, version, usage, limits, .. }: &ComponentStatus,
+) -> [String; 8] {
+    let cell = |used: Option<String>, limit: Option<String>| {
+        used.unwrap_or_else(|| "-".to_owned())
+            + &limit.map(|limit| format!(" (max {limit})")).unwrap_or_default()
+    };
+    let size = |bytes| ByteSize(bytes).to_string();
+    [
+        name.to_owned(),
+        state.to_string(),
+        version.clone(),
+        cell(pid.map(|pid| pid.to_string()), None),
+        restarts.to_string(),
+        cell(usage.memory_bytes.map(size), limits.memory_bytes.map(size)),
+        cell(
+            usage.cpu_seconds.map(|seconds| format!("{seconds:.1} s")),
+            limits.cpu_percent.map(|percent| format!("{percent}%")),
+        ),
+        cell(usage.pids.map(|count| count.to_string()), limits.pids.map(|count| count.to_string())),
+    ]
+}
+
+fn columns<const N: usize>(rows: &[[String; N]]) -> String {
+    let width = |column| rows.iter().filter_map(|row| row.get(column)).map(String::len).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}")).collect();
+        format!("{}\n", cells.join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,63 @@
+//! One layer of configuration: the text of one file, parsed but not yet understood.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::value::{Entry, Value};
+use crate::diagnostic::Diagnostic;
+use crate::origin::{Origin, SourceFile, Span};
+
+#[derive(Debug, Default)]
+pub struct Fragment {
+    pub entries: Vec<Entry>,
+}
+
+impl Fragment {
+    pub fn parse(file: SourceFile) -> Result<Self, Diagnostic> {
+        let file = Arc::new(file);
+        Self::parse_with(&file.text, &|bytes| Origin::File(Span { file: Arc::clone(&file), bytes }))
+    }
+
+    pub fn built_in(text: &str) -> Result<Self, Diagnostic> {
+        Self::parse_with(text, &|_| Origin::Default)
+    }
+
+    fn parse_with(text: &str, origin: &Locate) -> Result<Self, Diagnostic> {
+        let table = DeTable::parse(text).map_err(|error| {
+            Diagnostic::error("invalid TOML").at(&origin(error.span().unwrap_or_default()), error.message())
+        })?;
+        Ok(Self { entries: entries(table.get_ref(), origin) })
+    }
+}
+
+type Locate<'a> = dyn Fn(Range<usize>) -> Origin + 'a;
+
+fn entries(table: &DeTable, origin: &Locate) -> Vec<Entry> {
+    let mut pairs: Vec<_> = table.iter().collect();
+    pairs.sort_by_key(|(key, _)| key.span().start);
+    let entry = |(key, item): (&Spanned<_>, &Spanned<DeValue>)| Entry {
+        key: format!("{}", key.get_ref()),
+        key_origin: origin(key.span()),
+        value: value(item.get_ref(), origin),
+        origin: origin(item.span()),
+    };
+    pairs.into_iter().map(entry).collect()
+}
+
+fn value(item: &DeValue, origin: &Locate) -> Value {
+    match item {
+        DeValue::String(text) => Value::String(text.to_string()),
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+            .map_or_else(|_| Value::Verbatim(number.to_string()), Value::Integer),
+        DeValue::Float(number) => Value::Verbatim(number.to_string()),
+        DeValue::Datetime(date) => Value::Verbatim(date.to_string()),
+        DeValue::Boolean(boolean) => Value::Boolean(*boolean),
+        DeValue::Array(items) => {
+            Value::Array(items.iter().map(|item| value(item.get_ref(), origin)).collect())
+        }
+        DeValue::Table(table) => Value::Table(entries(table, origin)),
+    }
+}

@@ -1,0 +1,44 @@
+//! The winning value of every key, for `config show`.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+
+use super::value::Value;
+use crate::origin::Sourced;
+
+#[derive(Debug, Default)]
+pub struct Merged {
+    /// By table, then by key, in the order of reading; so the top level comes first, as TOML needs.
+    tables: IndexMap<String, IndexMap<String, Sourced<Value>>>,
+}
+
+impl Merged {
+    pub fn set(&mut self, table: &str, key: &str, value: Sourced<Value>) {
+        self.tables.entry(table.to_owned()).or_default().insert(key.to_owned(), value);
+    }
+
+    /// Each setting under its dotted name.
+    pub fn settings(&self) -> impl Iterator<Item = (String, &Sourced<Value>)> {
+        self.tables.iter().flat_map(|(table, keys)| {
+            keys.iter().map(move |(key, setting)| (super::unknown::qualified(table, key), setting))
+        })
+    }
+}
+
+/// Writes TOML, with each value's origin in a comment.
+impl fmt::Display for Merged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (table, keys) in &self.tables {
+            if !table.is_empty() {
+                writeln!(f, "\n[{table}]")?;
+            }
+            for (key, Sourced { value, origin }) in keys {
+                let bare = key.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'));
+                let key = if bare { key.clone() } else { Value::String(key.clone()).to_string() };
+                writeln!(f, "{:<39} # {origin}", format!("{key} = {value}"))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! What every component takes: args, env and limits.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+
+use super::reader::Table;
+use super::value::{FromValue, Value};
+use crate::origin::{Origin, Sourced};
+
+#[derive(Debug)]
+pub struct Process {
+    pub args: BTreeMap<FlagName, Sourced<Arg>>,
+    pub env: BTreeMap<Identifier, Sourced<Secret>>,
+    pub limits: Limits,
+}
+
+impl Process {
+    pub(super) fn read(table: &mut Table) -> Self {
+        Self {
+            args: table.map("args"),
+            env: table.map("env"),
+            limits: table.table("limits", |limits| Limits {
+                memory: limits.get("memory"),
+                cpu: limits.get("cpu"),
+                pids: limits.get("pids"),
+            }),
+        }
+    }
+}
+
+/// A flag's name in one spelling, since the components also accept `_` for `-`: otherwise
+/// `secure_port` would move a listener behind localkube's back.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FlagName(String);
+
+impl FlagName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for FlagName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.replace('_', "-").trim_start_matches('-').to_owned();
+        if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.')) {
+            Ok(Self(name))
+        } else {
+            Err("expected the name of a flag, such as audit-log-path".to_owned())
+        }
+    }
+}
+
+impl Borrow<str> for FlagName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for FlagName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The name of an environment variable or a feature gate.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identifier(pub String);
+
+impl FromStr for Identifier {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err("expected only letters, digits and `_`".to_owned())
+        }
+    }
+}
+
+impl fmt::Display for Identifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The value of a pass-through flag: one text, or several for a list or a repeated flag.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Arg(pub Vec<String>);
+
+impl FromValue for Arg {
+    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
+        let expected = "a string, a number, a boolean or an array of them";
+        value.items().iter().map(|item| c_string_safe(item, expected)).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// The value of an environment variable. It may be a credential, so it cannot be formatted.
+#[derive(Clone, PartialEq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromValue for Secret {
+    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
+        c_string_safe(value, "a string, a number or a boolean").map(Self)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+fn c_string_safe(value: &Value, expected: &str) -> Result<String, String> {
+    let text = value.text().ok_or_else(|| value.mismatch(expected))?;
+    if text.contains('\0') { Err("a program cannot be given a NUL character".to_owned()) } else { Ok(text) }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Limits {
+    pub memory: Option<Sourced<ByteSize>>,
+    pub cpu: Option<Sourced<CpuPercent>>,
+    pub pids: Option<Sourced<NonZeroU32>>,
+}
+
+impl Limits {
+    /// Each limit that is set, by the name of its key and of its cgroup controller.
+    pub fn origins(&self) -> impl Iterator<Item = (&'static str, &Origin)> {
+        let memory = self.memory.iter().map(|limit| ("memory", &limit.origin));
+        let cpu = self.cpu.iter().map(|limit| ("cpu", &limit.origin));
+        memory.chain(cpu).chain(self.pids.iter().map(|limit| ("pids", &limit.origin)))
+    }
+}
+
+impl FromValue for ByteSize {
+    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
+        let size = value.text().and_then(|text| text.trim().parse().ok());
+        size.filter(|size| (ByteSize::mib(1)..=ByteSize::pib(1)).contains(size)).ok_or_else(|| {
+            "expected a size of at least 1 MiB with its unit, such as \"512MiB\" or \"2GiB\"".to_owned()
+        })
+    }
+}
+
+/// 100 is one core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuPercent(pub u32);
+
+impl FromValue for CpuPercent {
+    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
+        let percent = value.text().and_then(|text| text.trim().strip_suffix('%')?.trim_end().parse().ok());
+        percent.filter(|percent| (1..=1_000_000).contains(percent)).map(Self).ok_or_else(|| {
+            "expected a whole percentage of one core, such as \"50%\", or \"200%\" for two cores".to_owned()
+        })
+    }
+}
+
+impl FromValue for NonZeroU32 {
+    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
+        const KERNEL_MAX: u32 = 4 << 20;
+        let expected = format!("a number of processes and threads from 1 to {KERNEL_MAX}");
+        let count: Self = value.number(&expected)?;
+        if count.get() <= KERNEL_MAX { Ok(count) } else { Err(format!("expected {expected}")) }
+    }
+}

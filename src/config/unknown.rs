@@ -1,0 +1,73 @@
+//! Explains keys that nothing asked for.
+
+use super::value::{Entry, Value};
+use crate::component::Component;
+use crate::diagnostic::{Diagnostic, nearest};
+use crate::origin::Origin;
+
+#[derive(Default)]
+pub struct KeyLedger {
+    valid: Vec<(String, &'static str)>,
+    unknown: Vec<Unknown>,
+}
+
+struct Unknown {
+    table: String,
+    key: String,
+    is_table: bool,
+    origin: Origin,
+}
+
+impl KeyLedger {
+    pub fn valid(&mut self, table: &str, key: &'static str) {
+        self.valid.push((table.to_owned(), key));
+    }
+
+    pub fn unknown(&mut self, table: &str, entry: &Entry) {
+        self.unknown.push(Unknown {
+            table: table.to_owned(),
+            key: entry.key.clone(),
+            is_table: matches!(entry.value, Value::Table(_)),
+            origin: entry.key_origin.clone(),
+        });
+    }
+
+    /// Every valid key, with its table.
+    #[cfg(test)]
+    pub fn valid_keys(&self) -> &[(String, &'static str)] {
+        &self.valid
+    }
+
+    pub fn diagnostics(&self) -> impl Iterator<Item = Diagnostic> {
+        self.unknown.iter().map(|unknown| self.explain(unknown))
+    }
+
+    fn explain(&self, Unknown { table, key, is_table, origin }: &Unknown) -> Diagnostic {
+        let siblings: Vec<_> =
+            self.valid.iter().filter(|(home, _)| home == table).map(|(_, key)| *key).collect();
+        let homes: Vec<_> =
+            self.valid.iter().filter(|(_, valid)| valid == key).map(|(home, _)| place(home)).collect();
+        let label = match nearest(key, siblings.iter().copied()) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => format!("the keys {} are {}", place(table), siblings.join(", ")),
+        };
+        let kind = if *is_table { "table" } else { "key" };
+        let diagnostic =
+            Diagnostic::error(format!("unknown {kind} `{}`", qualified(table, key))).at(origin, label);
+        if !homes.is_empty() {
+            diagnostic.help(format!("`{key}` is valid {}", homes.join(", ")))
+        } else if !is_table && Component::ALL.iter().any(|component| component.key() == table) {
+            diagnostic.help(format!("a flag of the program itself goes in [{table}.args]"))
+        } else {
+            diagnostic
+        }
+    }
+}
+
+fn place(table: &str) -> String {
+    if table.is_empty() { "above the first table".to_owned() } else { format!("in [{table}]") }
+}
+
+pub fn qualified(table: &str, key: &str) -> String {
+    if table.is_empty() { key.to_owned() } else { format!("{table}.{key}") }
+}

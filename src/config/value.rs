@@ -1,0 +1,131 @@
+//! TOML values that keep their origin, and their conversion to types.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::origin::Origin;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    String(String),
+    Integer(i64),
+    /// A float or a date as it was typed: version 1.30 must not become 1.3.
+    Verbatim(String),
+    Boolean(bool),
+    Array(Vec<Value>),
+    Table(Vec<Entry>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub key: String,
+    pub key_origin: Origin,
+    pub value: Value,
+    pub origin: Origin,
+}
+
+impl Entry {
+    /// An entry that no file holds.
+    pub fn new(key: &str, value: Value, origin: Origin) -> Self {
+        Self { key: key.to_owned(), key_origin: origin.clone(), value, origin }
+    }
+}
+
+impl Value {
+    /// A scalar as a program would be given it.
+    pub fn text(&self) -> Option<String> {
+        match self {
+            Self::String(text) => Some(text.clone()),
+            Self::Array(_) | Self::Table(_) => None,
+            other => Some(other.to_string()),
+        }
+    }
+
+    /// The items of an array; a lone value counts as an array of one.
+    pub fn items(&self) -> &[Value] {
+        match self {
+            Self::Array(items) => items,
+            other => std::slice::from_ref(other),
+        }
+    }
+
+    pub fn mismatch(&self, expected: &str) -> String {
+        let found = match self {
+            Self::String(_) => "a string",
+            Self::Integer(_) | Self::Verbatim(_) => "a number",
+            Self::Boolean(_) => "a boolean",
+            Self::Array(_) => "an array",
+            Self::Table(_) => "a table",
+        };
+        format!("expected {expected}, found {found}")
+    }
+
+    pub fn string(&self, expected: &str) -> Result<&str, String> {
+        match self {
+            Self::String(text) => Ok(text),
+            other => Err(other.mismatch(expected)),
+        }
+    }
+
+    /// A whole number of type `T`, in quotes or not.
+    pub fn number<T: std::str::FromStr>(&self, expected: &str) -> Result<T, String> {
+        let text = self.text().ok_or_else(|| self.mismatch(expected))?;
+        text.trim().parse().map_err(|_| format!("expected {expected}"))
+    }
+}
+
+/// Writes TOML.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::String(text) => toml::Value::from(text.as_str()).fmt(f),
+            Self::Integer(number) => number.fmt(f),
+            Self::Verbatim(text) => text.fmt(f),
+            Self::Boolean(boolean) => boolean.fmt(f),
+            Self::Array(items) => {
+                let items: Vec<_> = items.iter().map(Value::to_string).collect();
+                write!(f, "[{}]", items.join(", "))
+            }
+            Self::Table(entries) => {
+                let pair =
+                    |entry: &Entry| format!("{} = {}", toml::Value::from(entry.key.as_str()), entry.value);
+                write!(f, "{{ {} }}", entries.iter().map(pair).collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}
+
+/// A type that a setting can have. The error says what is wrong with the value.
+pub trait FromValue: Sized {
+    fn from_value(value: &Value, origin: &Origin) -> Result<Self, String>;
+}
+
+impl FromValue for bool {
+    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
+        value.text().and_then(|text| text.parse().ok()).ok_or_else(|| "expected true or false".to_owned())
+    }
+}
+
+impl<T: FromValue> FromValue for Vec<T> {
+    fn from_value(value: &Value, origin: &Origin) -> Result<Self, String> {
+        value.items().iter().map(|item| T::from_value(item, origin)).collect()
+    }
+}
+
+/// Always absolute: relative to the folder of the file that names it, or to the working folder for a flag.
+impl FromValue for PathBuf {
+    fn from_value(value: &Value, origin: &Origin) -> Result<Self, String> {
+        let text = value.string("a path")?;
+        if text.is_empty() || text.contains('\0') {
+            return Err("expected a path".to_owned());
+        }
+        if text.starts_with(['~', '$']) {
+            return Err("`~` and variables are not expanded; write the path in full".to_owned());
+        }
+        let base = match origin {
+            Origin::File(span) => span.file.path.parent(),
+            _ => None,
+        };
+        std::path::absolute(base.unwrap_or(Path::new("")).join(text)).map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,147 @@
+//! Errors and warnings for people, laid out like a compiler's.
+
+use std::ffi::OsStr;
+use std::fmt::{self, Display};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use crate::origin::Origin;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    title: String,
+    labels: Vec<(Origin, String)>,
+    notes: Vec<String>,
+    helps: Vec<String>,
+}
+
+impl Diagnostic {
+    pub fn error(title: impl Display) -> Self {
+        Self {
+            severity: Severity::Error,
+            title: title.to_string(),
+            labels: Vec::new(),
+            notes: Vec::new(),
+            helps: Vec::new(),
+        }
+    }
+
+    pub fn warning(title: impl Display) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(title) }
+    }
+
+    /// Points at the setting behind the problem.
+    pub fn at(mut self, origin: &Origin, label: impl Display) -> Self {
+        self.labels.push((origin.clone(), label.to_string()));
+        self
+    }
+
+    pub fn note(mut self, text: impl Display) -> Self {
+        self.notes.push(text.to_string());
+        self
+    }
+
+    pub fn help(mut self, text: impl Display) -> Self {
+        self.helps.push(text.to_string());
+        self
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// Orders problems as a reader meets them in the files.
+    pub fn position(&self) -> Option<(&OsStr, usize)> {
+        match self.labels.first()? {
+            (Origin::File(span), _) => Some((span.file.path.as_os_str(), span.bytes.start)),
+            _ => None,
+        }
+    }
+
+    /// The problem on one line, for systemd's `STATUS=`.
+    pub fn summary(&self) -> String {
+        let mut summary = self.title.clone();
+        if let Some((origin, label)) = self.labels.first() {
+            summary += &format!(": {label} ({origin})");
+        }
+        summary.replace('\n', " ")
+    }
+
+    pub fn styled(&self) -> String {
+        self.render(&Renderer::styled())
+    }
+
+    fn render(&self, renderer: &Renderer) -> String {
+        let level = match self.severity {
+            Severity::Error => Level::ERROR,
+            Severity::Warning => Level::WARNING,
+        };
+        let mut group = Group::with_title(level.primary_title(&self.title));
+        let mut unquoted = Vec::new();
+        for (origin, label) in &self.labels {
+            match origin {
+                Origin::File(span) if !span.may_hold_secret() => {
+                    let mark = AnnotationKind::Primary.span(span.bytes.clone()).label(label);
+                    let snippet = Snippet::source(&span.file.text).path(span.file.path.to_string_lossy());
+                    group = group.element(snippet.annotation(mark));
+                }
+                _ => unquoted.push(format!("{origin}: {label}")),
+            }
+        }
+        let notes = unquoted.iter().chain(&self.notes).map(|text| Level::NOTE.message(text));
+        let helps = self.helps.iter().map(|text| Level::HELP.message(text));
+        renderer.render(&[group.elements(notes.chain(helps))])
+    }
+}
+
+impl Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(&Renderer::plain()))
+    }
+}
+
+/// The candidate that `word` is most likely a slip for, if any is close.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let fold = |text: &str| text.to_lowercase().replace(['-', '_'], "");
+    let word = fold(word);
+    let likeness = |candidate: &str| {
+        let candidate = fold(candidate);
+        let by_edits = strsim::normalized_damerau_levenshtein(&word, &candidate);
+        let contained = word.len() >= 3
+            && candidate.len() >= 3
+            && (word.contains(&candidate) || candidate.contains(&word));
+        if contained { by_edits.max(0.6 + by_edits / 10.0) } else { by_edits }
+    };
+    candidates
+        .into_iter()
+        .map(|candidate| (likeness(candidate), candidate))
+        .filter(|(likeness, _)| *likeness >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nearest_finds_slips_and_nothing_else() {
+        let keys = ["port", "insecure-port", "address", "extra-sans", "state-dir"];
+        for (slip, meant) in [
+            ("prot", "port"),
+            ("State_Dir", "state-dir"),
+            ("sans", "extra-sans"),
+            ("bind-address", "address"),
+        ] {
+            assert_eq!(nearest(slip, keys), Some(meant));
+        }
+        assert_eq!(nearest("banana", keys), None);
+    }
+}

@@ -1,0 +1,58 @@
+//! How a command fails, which decides its exit status.
+
+use std::process::ExitCode;
+
+use crate::diagnostic::Diagnostic;
+
+#[derive(Debug)]
+pub enum Error {
+    /// The configuration was refused, so trying again cannot help.
+    Refused(Vec<Diagnostic>),
+    Failed(Diagnostic),
+}
+
+impl Error {
+    pub fn refused(diagnostic: Diagnostic) -> Self {
+        Self::Refused(vec![diagnostic])
+    }
+
+    pub fn failed(message: impl std::fmt::Display) -> Self {
+        Self::Failed(Diagnostic::error(message))
+    }
+
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        match self {
+            Self::Refused(diagnostics) => diagnostics,
+            Self::Failed(diagnostic) => std::slice::from_ref(diagnostic),
+        }
+    }
+
+    /// The first cause, on one line.
+    pub fn summary(&self) -> String {
+        let cause = self.diagnostics().iter().find(|diagnostic| diagnostic.is_error());
+        cause.map(Diagnostic::summary).unwrap_or_default()
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        match self {
+            // EX_CONFIG of sysexits.h, which the unit lists in RestartPreventExitStatus=.
+            Self::Refused(_) => ExitCode::from(78),
+            Self::Failed(_) => ExitCode::FAILURE,
+        }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::failed(error)
+    }
+}
+
+/// Refuses if any of `diagnostics` is an error; otherwise gives back the warnings.
+pub fn refuse_errors(diagnostics: Vec<Diagnostic>) -> Result<Vec<Diagnostic>, Error> {
+    if diagnostics.iter().any(Diagnostic::is_error) {
+        Err(Error::Refused(diagnostics))
+    } else {
+        Ok(diagnostics)
+    }
+}

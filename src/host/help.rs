@@ -1,0 +1,56 @@
+//! What a program's `--help` says that it supports.
+
+use std::collections::BTreeMap;
+
+#[derive(Debug, Default)]
+pub struct Help {
+    /// Each flag, and whether several values are given by repeating it rather than with commas.
+    flags: BTreeMap<String, bool>,
+}
+
+impl Help {
+    pub fn parse(text: &str) -> Self {
+        Self { flags: text.lines().filter_map(flag).collect() }
+    }
+
+    pub fn lists(&self, flag: &str) -> bool {
+        self.flags.contains_key(flag)
+    }
+
+    pub fn repeats(&self, flag: &str) -> bool {
+        self.flags.get(flag) == Some(&true)
+    }
+
+    pub fn flags(&self) -> impl Iterator<Item = &str> {
+        self.flags.keys().map(String::as_str)
+    }
+}
+
+/// Reads `      --name type   Text`, `  -v, --v Level   Text` or etcd's `  --name 'default'`.
+fn flag(line: &str) -> Option<(String, bool)> {
+    // A description that wraps can begin with a flag too, but is indented further.
+    const DEEPEST_FLAG: usize = 6;
+    let (lead, rest) = line.split_once("--")?;
+    if !(1..=DEEPEST_FLAG).contains(&lead.len()) || !(lead.trim().is_empty() || lead.trim().ends_with(',')) {
+        return None;
+    }
+    let mut words = rest.split(' ');
+    let name = words.next().filter(|name| !name.is_empty())?;
+    Some((name.replace('_', "-"), matches!(words.next(), Some("stringArray" | "namedCertKey"))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_both_layouts_and_skips_prose() {
+        let help = Help::parse(
+            "Use --prose freely.\n      --key-file stringArray   Files. See\n                               --wrapped too.\n  \
+             -v, --v Level   Verbosity\n      --profiling     stringArray is not its type\n  --name 'default'\n",
+        );
+        assert_eq!(help.flags().collect::<Vec<_>>(), ["key-file", "name", "profiling", "v"]);
+        assert!(help.repeats("key-file"));
+        assert!(!help.repeats("profiling"));
+    }
+}

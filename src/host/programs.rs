@@ -1,0 +1,141 @@
+//! Finds the components' binaries and asks each what it is and what it supports.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use nix::unistd::{AccessFlags, access};
+use semver::Version;
+
+use super::{Help, user};
+use crate::component::Component;
+use crate::config::{Config, FlagName};
+use crate::diagnostic::Diagnostic;
+use crate::error::{Error, refuse_errors};
+
+/// Where the installer puts the components.
+const SYSTEM_COMPONENTS_DIR: &str = "/usr/local/lib/localkube/bin";
+
+#[derive(Debug)]
+pub struct Program {
+    pub path: PathBuf,
+    pub version: Version,
+    pub help: Help,
+    /// Those of the user's flags that the program says it does not have.
+    pub unknown_flags: BTreeSet<FlagName>,
+}
+
+pub fn locate(name: &str, bin_dirs: &[PathBuf]) -> Result<PathBuf, Diagnostic> {
+    let mut own_dirs = bin_dirs.to_vec();
+    own_dirs.extend(user::components_dir());
+    own_dirs.push(SYSTEM_COMPONENTS_DIR.into());
+    let path = env::var_os("PATH").unwrap_or_default();
+    let dirs = own_dirs.iter().cloned().chain(env::split_paths(&path).filter(|dir| dir.is_absolute()));
+    match dirs.map(|dir| dir.join(name)).find(|candidate| candidate.is_file()) {
+        Some(found) if access(&found, AccessFlags::X_OK).is_ok() => Ok(found),
+        // Going on to the next folder would run another version than the one that was put here.
+        Some(found) => Err(Diagnostic::error(format!("{} is not executable", found.display()))
+            .help(format!("run `chmod +x {}`", found.display()))),
+        None => {
+            let searched: Vec<_> = own_dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+            let package = match name {
+                "etcd" => "Debian's package etcd-server",
+                "kubectl" => "conda-forge's package kubernetes-client",
+                _ => "conda-forge's package kubernetes-server",
+            };
+            Err(Diagnostic::error(format!("{name} was not found"))
+                .note(format!("looked in {} and PATH", searched.join(", ")))
+                .help(format!(
+                    "packaging/install.sh gets it; or take it from {package} and add its folder to `bin-dirs`"
+                )))
+        }
+    }
+}
+
+pub async fn inspect_all(config: &Config) -> Result<BTreeMap<Component, Program>, Error> {
+    let bin_dirs = &config.base.bin_dirs;
+    let mut problems = Vec::new();
+    for dir in bin_dirs.value.iter().filter(|dir| !dir.is_dir()) {
+        let label = format!("{} is not a folder", dir.display());
+        problems.push(Diagnostic::error("invalid value for `bin-dirs`").at(&bin_dirs.origin, label));
+    }
+    let mut programs = BTreeMap::new();
+    let results = join_all(Component::ALL.map(|component| inspect(component, config))).await;
+    for (component, result) in Component::ALL.into_iter().zip(results) {
+        programs.extend(result.map_err(|problem| problems.push(problem)).map(|program| (component, program)));
+    }
+    refuse_errors(problems)?;
+    Ok(programs)
+}
+
+async fn inspect(component: Component, config: &Config) -> Result<Program, Diagnostic> {
+    let path = locate(component.program(), &config.base.bin_dirs.value)?;
+    let patience = config.timeouts.start;
+    let (version, help) =
+        tokio::try_join!(ask(&path, &["--version"], patience), ask(&path, &["--help"], patience))?;
+    let version = parse_version(&version).ok_or_else(|| {
+        let said = version.lines().next().unwrap_or("nothing");
+        Diagnostic::error(format!("{} does not tell its version", path.display()))
+            .note(format!("to --version it said: {said}"))
+    })?;
+    let help = Help::parse(&help);
+    let unlisted = config.process(component).args.keys().filter(|flag| !help.lists(flag.as_str()));
+    let verdicts = try_join_all(unlisted.map(|flag| if_unknown(flag, &path, patience))).await?;
+    let unknown_flags = verdicts.into_iter().flatten().collect();
+    Ok(Program { path, version, help, unknown_flags })
+}
+
+/// `--help` leaves out hidden and deprecated flags, so only the program's own parser can tell.
+async fn if_unknown(
+    flag: &FlagName,
+    path: &Path,
+    patience: Duration,
+) -> Result<Option<FlagName>, Diagnostic> {
+    let answer = ask(path, &[&format!("--{flag}="), "--help"], patience).await?;
+    let unknown = answer.contains("unknown flag: --") || answer.contains("flag provided but not defined");
+    Ok(unknown.then(|| flag.clone()))
+}
+
+/// Everything that the program prints, standard output first.
+async fn ask(path: &Path, args: &[&str], patience: Duration) -> Result<String, Diagnostic> {
+    let mut command = tokio::process::Command::new(path);
+    command.args(args).env_clear().stdin(Stdio::null()).kill_on_drop(true);
+    match tokio::time::timeout(patience, command.output()).await {
+        Ok(Ok(Output { stdout, stderr, .. })) => {
+            Ok(String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned())
+        }
+        Ok(Err(error)) => Err(Diagnostic::error(format!("cannot run {}: {error}", path.display()))
+            .help("it may be damaged, or built for another kind of machine")),
+        Err(_) => Err(Diagnostic::error(format!(
+            "{} did not answer {} in {patience:?}",
+            path.display(),
+            args.join(" ")
+        ))),
+    }
+}
+
+/// Reads `Kubernetes v1.34.3` or `etcd Version: 3.5.16`. A vendor's or pre-release suffix is dropped,
+/// so that 1.31.0-rc.1 compares as 1.31.
+fn parse_version(text: &str) -> Option<Version> {
+    let word = text.lines().next()?.split_whitespace().last()?;
+    let Version { major, minor, patch, .. } = word.trim_start_matches('v').parse().ok()?;
+    Some(Version::new(major, minor, patch))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_read_with_any_suffix() {
+        assert_eq!(parse_version("Kubernetes v1.31.0-rc.1+abc\n"), Some(Version::new(1, 31, 0)));
+        assert_eq!(
+            parse_version("etcd Version: 3.5.16\nGo Version: go1.24.0\n"),
+            Some(Version::new(3, 5, 16))
+        );
+        assert_eq!(parse_version("usage: true"), None);
+    }
+}

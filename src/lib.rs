@@ -1,0 +1,32 @@
+//! Kubernetes as an ordinary systemd service.
+//!
+//! The interface is the `localkube` program; `docs/architecture.md` maps the modules behind it.
+
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)
+)]
+
+mod cli;
+mod component;
+mod config;
+mod diagnostic;
+mod error;
+mod host;
+mod origin;
+mod pki;
+mod plan;
+mod runtime;
+mod state;
+mod status;
+mod supervisor;
+mod systemd;
+
+pub use cli::main;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

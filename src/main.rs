@@ -1,0 +1,5 @@
+//! The `localkube` program.
+
+fn main() -> std::process::ExitCode {
+    localkube::main()
+}

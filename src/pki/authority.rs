@@ -1,0 +1,92 @@
+//! A certificate authority, and the steps that its own certificate and its leaves share.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use time::{Duration, OffsetDateTime};
+use x509_parser::prelude::X509Certificate;
+
+use super::PkiError;
+use crate::plan::identity::Authority;
+use crate::state::{KeyPairPaths, files};
+
+const LIFETIME: Duration = Duration::days(3650);
+/// Allows for a clock that is corrected after the first start, by as much as any time zone.
+const BACKDATING: Duration = Duration::days(1);
+
+pub struct Ca {
+    pub issuer: Issuer<'static, KeyPair>,
+    certificate: CertificateDer<'static>,
+}
+
+impl Ca {
+    pub fn create(authority: Authority, paths: &KeyPairPaths, now: OffsetDateTime) -> Result<(), PkiError> {
+        let mut params = params(&format!("localkube-{}", authority.name()), None, now, LIFETIME)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages =
+            vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let key = new_key()?;
+        save(paths, &params.self_signed(&key)?, &key)
+    }
+
+    pub fn load(paths: &KeyPairPaths, now: OffsetDateTime) -> Result<Self, PkiError> {
+        let unusable = |reason: String| PkiError::Irreplaceable { path: paths.certificate.clone(), reason };
+        let key = super::roots::read(&paths.key, KeyPair::from_pem)?;
+        let certificate =
+            super::roots::read(&paths.certificate, |text| CertificateDer::from_pem_slice(text.as_bytes()))?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(&certificate)
+            .map_err(|error| unusable(format!("is damaged: {error}")))?;
+        if !is_for_key(&parsed, &key) {
+            return Err(unusable(format!("does not belong to {}", paths.key.display())));
+        }
+        let (from, until) =
+            (parsed.validity.not_before.to_datetime(), parsed.validity.not_after.to_datetime());
+        if !(from..until).contains(&now) {
+            let (from, until, today) = (from.date(), until.date(), now.date());
+            return Err(unusable(format!(
+                "is valid from {from} until {until}, but this host's clock says {today}"
+            )));
+        }
+        Ok(Self { issuer: Issuer::from_ca_cert_der(&certificate, key)?, certificate })
+    }
+
+    pub fn signed(&self, leaf: &X509Certificate) -> bool {
+        x509_parser::parse_x509_certificate(&self.certificate)
+            .is_ok_and(|(_, own)| leaf.verify_signature(Some(own.public_key())).is_ok())
+    }
+}
+
+/// P-256 is made in microseconds, and is the one curve that Go is fast on in every supported version.
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
+pub fn params(
+    user: &str,
+    group: Option<&str>,
+    now: OffsetDateTime,
+    lifetime: Duration,
+) -> Result<CertificateParams, PkiError> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    if let Some(group) = group {
+        params.distinguished_name.push(DnType::OrganizationName, group);
+    }
+    params.distinguished_name.push(DnType::CommonName, user);
+    (params.not_before, params.not_after) = (now - BACKDATING, now + lifetime);
+    let mut serial = [0; 16];
+    getrandom::fill(&mut serial)?;
+    params.serial_number = Some(serial.to_vec().into());
+    Ok(params)
+}
+
+pub fn is_for_key(certificate: &X509Certificate, key: &KeyPair) -> bool {
+    certificate.public_key().subject_public_key.data == key.public_key_raw()
+}
+
+pub fn save(paths: &KeyPairPaths, certificate: &rcgen::Certificate, key: &KeyPair) -> Result<(), PkiError> {
+    files::write(&paths.key, &key.serialize_pem())?;
+    Ok(files::write(&paths.certificate, &certificate.pem())?)
+}

@@ -1,0 +1,86 @@
+//! The keys that are made once, at the first start: losing one loses data or locks clients out.
+
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::KeyPair;
+use time::OffsetDateTime;
+
+use super::PkiError;
+use super::authority::{self, Ca};
+use crate::plan::identity::{Authority, service_account_key};
+use crate::state::{Layout, files};
+
+const ENCRYPTION_KEY_BYTES: usize = 32;
+
+pub struct Roots {
+    cluster: Ca,
+    etcd: Ca,
+    front_proxy: Ca,
+    pub service_account: KeyPair,
+    /// In base64.
+    pub encryption_key: String,
+}
+
+impl Roots {
+    pub fn load_or_create(layout: &Layout, now: OffsetDateTime) -> Result<Self, PkiError> {
+        let pki = layout.pki();
+        if !pki.try_exists()? {
+            if layout.etcd_data().join("member").try_exists()? {
+                let reason = "is missing, and the Secrets in etcd cannot be read without it".to_owned();
+                return Err(PkiError::Irreplaceable { path: pki, reason });
+            }
+            create(&pki, now)?;
+        }
+        let load = |authority: Authority| Ca::load(&authority.paths(&pki), now);
+        Ok(Self {
+            cluster: load(Authority::Cluster)?,
+            etcd: load(Authority::Etcd)?,
+            front_proxy: load(Authority::FrontProxy)?,
+            service_account: read(&service_account_key(&pki), KeyPair::from_pem)?,
+            encryption_key: read(&encryption_key(&pki), |text| match BASE64_STANDARD.decode(text.trim()) {
+                Ok(key) if key.len() == ENCRYPTION_KEY_BYTES => Ok(text.trim().to_owned()),
+                _ => Err(format!("expected {ENCRYPTION_KEY_BYTES} bytes in base64")),
+            })?,
+        })
+    }
+
+    pub fn authority(&self, authority: Authority) -> &Ca {
+        match authority {
+            Authority::Cluster => &self.cluster,
+            Authority::Etcd => &self.etcd,
+            Authority::FrontProxy => &self.front_proxy,
+        }
+    }
+}
+
+/// The folder appears whole or not at all, so a file missing from it is damage and never an
+/// interrupted first start.
+fn create(pki: &Path, now: OffsetDateTime) -> Result<(), PkiError> {
+    let staged = files::staging_path(pki);
+    files::create_private_dir(&staged)?;
+    for authority in Authority::ALL {
+        Ca::create(authority, &authority.paths(&staged), now)?;
+    }
+    files::write(&service_account_key(&staged), &authority::new_key()?.serialize_pem())?;
+    let mut key = [0; ENCRYPTION_KEY_BYTES];
+    getrandom::fill(&mut key)?;
+    files::write(&encryption_key(&staged), &BASE64_STANDARD.encode(key))?;
+    Ok(files::publish(&staged, pki)?)
+}
+
+fn encryption_key(pki: &Path) -> PathBuf {
+    pki.join("encryption.key")
+}
+
+pub fn read<T, E: Display>(path: &Path, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T, PkiError> {
+    let unusable = |reason| PkiError::Irreplaceable { path: path.to_owned(), reason };
+    let bytes = match fs_err::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Err(unusable("is missing".to_owned())),
+        result => result?,
+    };
+    files::make_private(path)?;
+    parse(&String::from_utf8_lossy(&bytes)).map_err(|error| unusable(format!("is damaged: {error}")))
+}

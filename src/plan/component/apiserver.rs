@@ -1,0 +1,99 @@
+//! kube-apiserver.
+
+use std::time::Duration;
+
+use super::{OWN_PKI, kubernetes};
+use crate::component::Component;
+use crate::diagnostic::Diagnostic;
+use crate::plan::child::Probe;
+use crate::plan::draft::{Draft, Supervision};
+use crate::plan::identity::{self, Authority, Leaf};
+
+pub fn describe(draft: &mut Draft) -> Supervision {
+    let cluster = draft.cluster;
+    kubernetes::serve(draft, &cluster.api, cluster.sans.clone());
+    kubernetes::service_range(draft);
+    advertise(draft);
+    storage(draft);
+    authentication(draft);
+    authorization(draft);
+
+    let flags = &mut draft.flags;
+    // Only 0 gets this far, and `port` is its other name on the versions that have it.
+    flags.absorbed("insecure-port");
+    flags.default("allow-privileged", true);
+    // Open watches hold a shutdown for a minute. Where they cannot be cut short the process is
+    // killed instead, which loses nothing: by then it takes no new requests, and it stores nothing.
+    let mut stop_timeout = draft.config.timeouts.stop;
+    if flags.is_supported("shutdown-watch-termination-grace-period") {
+        flags.default("shutdown-watch-termination-grace-period", "1s");
+    } else {
+        stop_timeout = stop_timeout.min(Duration::from_secs(2));
+    }
+
+    let access = kubernetes::daemon_access(draft, &cluster.api);
+    Supervision {
+        needs: vec![Component::Etcd],
+        listeners: vec![cluster.api.clone()],
+        probe: Probe { live_path: Some("/livez?exclude=etcd"), ..Probe::new(access, "/readyz") },
+        stop_timeout,
+    }
+}
+
+fn advertise(draft: &mut Draft) {
+    let address = draft.cluster.advertise;
+    draft.flags.derived("advertise-address", address);
+    if let Some(ip) = draft.config.node.ip.as_ref().filter(|ip| ip.value == address) {
+        draft.passes_on("advertise-address", vec![address.to_string()], &ip.origin);
+    }
+    // Endpoints may not be on loopback, and the reconciler would fail for ever trying.
+    if address.is_loopback() {
+        draft.flags.default("endpoint-reconciler-type", "none");
+    }
+}
+
+fn storage(draft: &mut Draft) {
+    let cluster = draft.cluster;
+    let etcd =
+        draft.access(&cluster.etcd, Leaf::client("apiserver-etcd-client", Authority::Etcd, "kube-apiserver"));
+    let flags = &mut draft.flags;
+    flags.fixed("etcd-servers", etcd.server.url(), "etcd's address follows from [etcd]");
+    flags.fixed_path("etcd-cafile", &etcd.ca, OWN_PKI);
+    flags.fixed_path("etcd-certfile", &etcd.client.certificate, OWN_PKI);
+    flags.fixed_path("etcd-keyfile", &etcd.client.key, OWN_PKI);
+    let unreadable = "the Secrets already stored could not be read";
+    flags.fixed_path("encryption-provider-config", &cluster.layout.encryption_config(), unreadable);
+}
+
+fn authentication(draft: &mut Draft) {
+    let cluster = draft.cluster;
+    let proxy =
+        draft.leaf(Leaf::client("front-proxy-client", Authority::FrontProxy, kubernetes::FRONT_PROXY_USER));
+    let flags = &mut draft.flags;
+    flags.fixed_path("proxy-client-cert-file", &proxy.certificate, OWN_PKI);
+    flags.fixed_path("proxy-client-key-file", &proxy.key, OWN_PKI);
+    flags.default(
+        "service-account-issuer",
+        format!("https://kubernetes.default.svc.{}", cluster.network.dns_domain),
+    );
+    flags.extend(
+        "service-account-key-file",
+        [identity::service_account_public_key(&cluster.layout.generated()).display()],
+    );
+    flags.fixed_path(
+        "service-account-signing-key-file",
+        &identity::service_account_key(&cluster.layout.pki()),
+        OWN_PKI,
+    );
+}
+
+fn authorization(draft: &mut Draft) {
+    draft.flags.extend("authorization-mode", ["Node", "RBAC"]);
+    draft.flags.extend("enable-admission-plugins", ["NodeRestriction"]);
+    if let Some(modes) = draft.config.apiserver.server.process.args.get("authorization-mode")
+        && modes.value.0.iter().any(|mode| mode.contains("AlwaysAllow"))
+    {
+        let warning = Diagnostic::warning("authorization is turned off");
+        draft.problems.push(warning.at(&modes.origin, "every authenticated user may do anything"));
+    }
+}

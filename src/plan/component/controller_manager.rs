@@ -1,0 +1,74 @@
+//! kube-controller-manager.
+
+use ipnet::IpNet;
+
+use super::{OWN_PKI, kubernetes};
+use crate::component::Component;
+use crate::plan::child::{DefaultServiceAccount, Probe};
+use crate::plan::draft::{Draft, Supervision};
+use crate::plan::identity::{self, Authority};
+
+pub fn describe(draft: &mut Draft) -> Supervision {
+    let Draft { config, cluster, .. } = *draft;
+    let listener = kubernetes::control_loop(draft, &config.controller_manager);
+    kubernetes::service_range(draft);
+    pod_ranges(draft);
+
+    let ca = draft.authority(Authority::Cluster);
+    let flags = &mut draft.flags;
+    flags.default("root-ca-file", ca.certificate.display());
+    flags.default("cluster-signing-cert-file", ca.certificate.display());
+    flags.default("cluster-signing-key-file", ca.key.display());
+    flags.fixed_path(
+        "service-account-private-key-file",
+        &identity::service_account_key(&cluster.layout.pki()),
+        OWN_PKI,
+    );
+    flags.fixed(
+        "use-service-account-credentials",
+        true,
+        "each controller has only the rights of its own account",
+    );
+    // Its default is under /usr, and it creates the folder.
+    flags.default("flex-volume-plugin-dir", cluster.layout.generated().join("flex-volume").display());
+
+    let awaits = DefaultServiceAccount {
+        api: kubernetes::daemon_access(draft, &cluster.api),
+        with_token: !draft.is_at_least(1, 21),
+    };
+    let probe =
+        Probe { awaits: Some(awaits), ..Probe::new(kubernetes::daemon_access(draft, &listener), "/healthz") };
+    Supervision {
+        needs: vec![Component::ApiServer],
+        listeners: vec![listener],
+        probe,
+        stop_timeout: config.timeouts.stop,
+    }
+}
+
+fn pod_ranges(draft: &mut Draft) {
+    let pods = &draft.cluster.network.pods;
+    draft.flags.default("allocate-node-cidrs", true);
+    draft.flags.derived("cluster-cidr", pods.value);
+    draft.passes_on("cluster-cidr", vec![pods.value.to_string()], &pods.origin);
+
+    let args = &draft.config.controller_manager.process.args;
+    if args.keys().any(|flag| flag.as_str().starts_with("node-cidr-mask-size")) {
+        return;
+    }
+    for range in pods.value.iter() {
+        let family = match (pods.value.secondary, range) {
+            (None, _) => "",
+            (_, IpNet::V4(_)) => "-ipv4",
+            (_, IpNet::V6(_)) => "-ipv6",
+        };
+        draft.flags.default(&format!("node-cidr-mask-size{family}"), node_prefix(range));
+    }
+}
+
+/// Kubernetes' usual share for a node, brought within what it accepts: no larger than the whole
+/// range, and at most 2^16 of them.
+fn node_prefix(range: IpNet) -> u8 {
+    let usual = if range.addr().is_ipv4() { 24 } else { 64 };
+    usual.clamp(range.prefix_len(), range.prefix_len() + 16)
+}

@@ -1,0 +1,83 @@
+//! What the Kubernetes components have in common.
+
+use std::path::PathBuf;
+
+use super::OWN_PKI;
+use crate::config::{San, Server};
+use crate::plan::cluster::names_of;
+use crate::plan::draft::Draft;
+use crate::plan::identity::{Access, Authority, Kubeconfig, Leaf};
+use crate::plan::listener::Listener;
+
+/// The only name that may speak for other users through the front proxy's headers.
+pub const FRONT_PROXY_USER: &str = "front-proxy-client";
+
+/// Serves TLS on `listener`, and nothing in plain HTTP; trusts the cluster's and the front proxy's clients.
+pub fn serve(draft: &mut Draft, listener: &Listener, sans: Vec<San>) {
+    draft.require_version(1, 18);
+    let serving = draft.leaf(Leaf::server(draft.component.key(), Authority::Cluster, sans));
+    let (cluster_ca, front_proxy_ca) =
+        (draft.authority(Authority::Cluster), draft.authority(Authority::FrontProxy));
+    let own_certificate = "add names with `apiserver.extra-sans`, or a certificate with `tls-sni-cert-key`";
+
+    let flags = &mut draft.flags;
+    flags.derived("bind-address", listener.address.value);
+    flags.derived("secure-port", listener.port.value);
+    flags.fixed_path("tls-cert-file", &serving.certificate, own_certificate);
+    flags.fixed_path("tls-private-key-file", &serving.key, own_certificate);
+    flags.fixed_path("client-ca-file", &cluster_ca.certificate, OWN_PKI);
+    flags.fixed_path("requestheader-client-ca-file", &front_proxy_ca.certificate, OWN_PKI);
+    flags.extend("requestheader-allowed-names", [FRONT_PROXY_USER]);
+    flags.extend("requestheader-username-headers", ["X-Remote-User"]);
+    flags.extend("requestheader-group-headers", ["X-Remote-Group"]);
+    flags.extend("requestheader-extra-headers-prefix", ["X-Remote-Extra-"]);
+    // Versions that have this flag serve without TLS or authentication unless it is 0.
+    if flags.is_supported("port") {
+        flags.fixed("port", 0, "that listener has neither TLS nor authentication");
+    }
+
+    let gates = &draft.config.feature_gates;
+    flags.extend("feature-gates", gates.iter().map(|(name, on)| format!("{name}={}", on.value)));
+    for (name, on) in gates {
+        draft.passes_on(&name.0, Vec::new(), &on.origin);
+    }
+}
+
+/// Sets up a component that is a client of the API, under the user that Kubernetes' built-in roles name.
+pub fn control_loop(draft: &mut Draft, server: &Server) -> Listener {
+    let listener = Listener::of(server, &mut draft.overrides());
+    serve(draft, &listener, names_of(&listener, draft.facts));
+
+    let kubeconfig = kubeconfig(draft);
+    for flag in ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"] {
+        draft.flags.fixed_path(flag, &kubeconfig, "localkube writes this from the API's listener");
+    }
+    draft.flags.forbid("master", "the API's address follows from [apiserver]");
+    // The authorities were given as files.
+    draft.flags.default("authentication-skip-lookup", true);
+    // The state folder's lock already allows only one. A lease would delay every restart, and
+    // losing it while the API is away would end the process.
+    draft.flags.default("leader-elect", false);
+    listener
+}
+
+fn kubeconfig(draft: &mut Draft) -> PathBuf {
+    let (key, cluster) = (draft.component.key(), draft.cluster);
+    let client =
+        Leaf::client(&format!("{key}-client"), Authority::Cluster, &format!("system:{}", draft.component));
+    let (path, access) = (cluster.layout.kubeconfig(key), draft.access(&cluster.api, client));
+    draft.wanted.kubeconfigs.push(Kubeconfig { path: path.clone(), access, self_contained: false });
+    path
+}
+
+/// How the daemon reaches `server`. It is an administrator because it must see why the API is not
+/// ready before any role exists; it holds the CA's key in any case.
+pub fn daemon_access(draft: &mut Draft, server: &Listener) -> Access {
+    draft.access(server, Leaf::administrator("localkube-client", "localkube"))
+}
+
+pub fn service_range(draft: &mut Draft) {
+    let services = &draft.cluster.network.services;
+    draft.flags.derived("service-cluster-ip-range", services.value);
+    draft.passes_on("service-cluster-ip-range", vec![services.value.to_string()], &services.origin);
+}

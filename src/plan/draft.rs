@@ -1,0 +1,126 @@
+//! A child while its component's file is describing it.
+
+use std::time::Duration;
+
+use semver::Version;
+
+use super::child::{Child, Probe, UserSetting};
+use super::cluster::Cluster;
+use super::flags::Flags;
+use super::identity::{Access, Authority, Kubeconfig, Leaf};
+use super::listener::Listener;
+use super::overrides::Overrides;
+use crate::component::Component;
+use crate::config::Config;
+use crate::diagnostic::Diagnostic;
+use crate::host::{Facts, Program};
+use crate::origin::Origin;
+use crate::state::KeyPairPaths;
+
+/// What the plan gathers from all the components.
+#[derive(Debug, Default)]
+pub struct Wanted {
+    pub leaves: Vec<Leaf>,
+    pub kubeconfigs: Vec<Kubeconfig>,
+}
+
+impl Wanted {
+    pub fn leaf(&mut self, cluster: &Cluster, leaf: Leaf) -> KeyPairPaths {
+        let paths = cluster.layout.leaf(&leaf.name);
+        if !self.leaves.contains(&leaf) {
+            self.leaves.push(leaf);
+        }
+        paths
+    }
+
+    pub fn access(&mut self, cluster: &Cluster, server: &Listener, client: Leaf) -> Access {
+        let ca = client.authority.paths(&cluster.layout.pki()).certificate;
+        Access { server: server.endpoint(), ca, client: self.leaf(cluster, client) }
+    }
+}
+
+pub struct Draft<'a> {
+    pub component: Component,
+    pub config: &'a Config,
+    pub facts: &'a Facts,
+    pub cluster: &'a Cluster,
+    pub program: &'a Program,
+    pub flags: Flags<'a>,
+    pub wanted: &'a mut Wanted,
+    pub problems: &'a mut Vec<Diagnostic>,
+    pub user_settings: Vec<UserSetting>,
+}
+
+/// The rest of what a component's file decides.
+pub struct Supervision {
+    pub needs: Vec<Component>,
+    pub listeners: Vec<Listener>,
+    pub probe: Probe,
+    pub stop_timeout: Duration,
+}
+
+impl Draft<'_> {
+    pub fn is_at_least(&self, major: u64, minor: u64) -> bool {
+        self.program.version >= Version::new(major, minor, 0)
+    }
+
+    pub fn require_version(&mut self, major: u64, minor: u64) {
+        if !self.is_at_least(major, minor) {
+            let Program { path, version, .. } = self.program;
+            self.problems.push(
+                Diagnostic::error(format!(
+                    "{} {version} is too old; {major}.{minor} or later is needed",
+                    self.component
+                ))
+                .note(format!("it is {}", path.display())),
+            );
+        }
+    }
+
+    pub fn overrides(&mut self) -> Overrides<'_> {
+        Overrides { problems: self.problems }
+    }
+
+    pub fn authority(&self, authority: Authority) -> KeyPairPaths {
+        authority.paths(&self.cluster.layout.pki())
+    }
+
+    pub fn leaf(&mut self, leaf: Leaf) -> KeyPairPaths {
+        self.wanted.leaf(self.cluster, leaf)
+    }
+
+    pub fn access(&mut self, server: &Listener, client: Leaf) -> Access {
+        self.wanted.access(self.cluster, server, client)
+    }
+
+    /// Records that a setting outside the component's own table reaches it, under the name that
+    /// the component knows it by.
+    pub fn passes_on(&mut self, name: &str, values: Vec<String>, origin: &Origin) {
+        if *origin != Origin::Default && !self.user_settings.iter().any(|setting| setting.origin == *origin) {
+            self.user_settings.push(UserSetting { name: name.to_owned(), values, origin: origin.clone() });
+        }
+    }
+
+    pub fn finish(mut self, Supervision { needs, listeners, probe, stop_timeout }: Supervision) -> Child {
+        let process = self.config.process(self.component);
+        for (name, arg) in &process.args {
+            self.passes_on(name.as_str(), arg.value.0.clone(), &arg.origin);
+        }
+        for (name, variable) in &process.env {
+            self.passes_on(&name.0, Vec::new(), &variable.origin);
+        }
+        Child {
+            component: self.component,
+            program: self.program.path.clone(),
+            version: self.program.version.clone(),
+            args: self.flags.finish(self.problems),
+            env: process.env.clone(),
+            limits: process.limits.clone(),
+            needs,
+            listeners,
+            probe,
+            stop_timeout,
+            user_settings: self.user_settings,
+        }
+    }
+}

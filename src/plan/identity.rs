@@ -1,0 +1,91 @@
+//! The certificates and kubeconfigs that a plan wants.
+
+use std::path::{Path, PathBuf};
+
+use super::listener::Endpoint;
+use crate::config::San;
+use crate::state::KeyPairPaths;
+
+/// Separate, so that a certificate for one purpose is worthless for the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Authority {
+    Cluster,
+    Etcd,
+    FrontProxy,
+}
+
+impl Authority {
+    pub const ALL: [Self; 3] = [Self::Cluster, Self::Etcd, Self::FrontProxy];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cluster => "ca",
+            Self::Etcd => "etcd-ca",
+            Self::FrontProxy => "front-proxy-ca",
+        }
+    }
+
+    pub fn paths(self, pki: &Path) -> KeyPairPaths {
+        KeyPairPaths::new(pki, self.name())
+    }
+}
+
+/// The key that signs service account tokens.
+pub fn service_account_key(pki: &Path) -> PathBuf {
+    pki.join("service-account.key")
+}
+
+/// Its public half.
+pub fn service_account_public_key(generated: &Path) -> PathBuf {
+    generated.join("service-account.pub")
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Leaf {
+    /// The stem of its files.
+    pub name: String,
+    pub authority: Authority,
+    pub user: String,
+    pub group: Option<&'static str>,
+    /// Not empty for a server.
+    pub sans: Vec<San>,
+    pub is_client: bool,
+}
+
+impl Leaf {
+    pub fn client(name: &str, authority: Authority, user: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            authority,
+            user: user.to_owned(),
+            group: None,
+            sans: Vec::new(),
+            is_client: true,
+        }
+    }
+
+    pub fn server(name: &str, authority: Authority, sans: Vec<San>) -> Self {
+        Self { sans, is_client: false, ..Self::client(name, authority, name) }
+    }
+
+    pub fn administrator(name: &str, user: &str) -> Self {
+        Self { group: Some("system:masters"), ..Self::client(name, Authority::Cluster, user) }
+    }
+}
+
+/// What a client needs to reach a server and to prove who it is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Access {
+    pub server: Endpoint,
+    pub ca: PathBuf,
+    pub client: KeyPairPaths,
+}
+
+#[derive(Clone, Debug)]
+pub struct Kubeconfig {
+    pub path: PathBuf,
+    pub access: Access,
+    /// People copy theirs elsewhere, so it holds its certificates. Components get paths, which they
+    /// read again when a certificate is renewed.
+    pub self_contained: bool,
+}

@@ -1,0 +1,121 @@
+//! Finds out whether this process's cgroup is its own to divide, and makes it ready for that.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+const MOUNT: &str = "/sys/fs/cgroup";
+/// `cpuacct` exists in v1 only, where it does the counting for `cpu`.
+const CONTROLLERS: [&str; 4] = ["cpu", "cpuacct", "memory", "pids"];
+/// A v2 cgroup that has controllers for its children cannot hold a process itself.
+const DAEMON_LEAF: &str = "daemon";
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotDelegated {
+    #[error("this host has no cgroup v2 tree")]
+    NoUnifiedTree,
+    #[error("no cgroup is delegated to this process")]
+    NotMarked,
+    #[error("this process shares its cgroup with others")]
+    Shared,
+    #[error(transparent)]
+    Proc(#[from] procfs::ProcError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    V2,
+    /// Processes are tracked in a v2 tree, but each controller has a v1 tree of its own.
+    Hybrid,
+}
+
+/// A cgroup, as a folder in every tree that matters.
+#[derive(Clone, Debug)]
+pub struct Subtree {
+    pub version: Version,
+    unified: PathBuf,
+    controllers: BTreeMap<&'static str, PathBuf>,
+}
+
+impl Subtree {
+    /// Moves the daemon to a leaf and turns the controllers on.
+    pub fn claim() -> Result<Self, NotDelegated> {
+        let subtree = Self::find()?;
+        for folder in subtree.below(DAEMON_LEAF).folders() {
+            fs_err::create_dir_all(folder)?;
+            fs_err::write(folder.join("cgroup.procs"), "0")?;
+        }
+        if subtree.version == Version::V2 {
+            for controller in subtree.controllers.keys() {
+                fs_err::write(subtree.unified.join("cgroup.subtree_control"), format!("+{controller}"))?;
+            }
+        }
+        Ok(subtree)
+    }
+
+    fn find() -> Result<Self, NotDelegated> {
+        let memberships = procfs::process::Process::myself()?.cgroups()?.0;
+        let own = &memberships
+            .iter()
+            .find(|entry| entry.hierarchy == 0)
+            .ok_or(NotDelegated::NoUnifiedTree)?
+            .pathname;
+        let place = |tree: &str| Path::new(MOUNT).join(tree).join(own.trim_start_matches('/'));
+        let (version, unified) = [(Version::V2, place("")), (Version::Hybrid, place("unified"))]
+            .into_iter()
+            .find(|(_, folder)| folder.join("cgroup.controllers").exists())
+            .ok_or(NotDelegated::NoUnifiedTree)?;
+
+        // Being able to write proves nothing, since root can write anywhere. systemd marks what it delegates.
+        let is_marked = |name| xattr::get(&unified, name).is_ok_and(|value| value.as_deref() == Some(b"1"));
+        if !is_marked("user.delegate") && !is_marked("trusted.delegate") {
+            return Err(NotDelegated::NotMarked);
+        }
+        if fs_err::read_to_string(unified.join("cgroup.procs"))?.trim() != std::process::id().to_string() {
+            return Err(NotDelegated::Shared);
+        }
+
+        let offered = fs_err::read_to_string(unified.join("cgroup.controllers"))?;
+        let folder = |name: &str| match version {
+            Version::V2 => offered.split_whitespace().any(|offer| offer == name).then(|| unified.clone()),
+            Version::Hybrid => {
+                let is_ours = |entry: &procfs::ProcessCGroup| {
+                    entry.pathname == *own && entry.controllers.iter().any(|c| c == name)
+                };
+                memberships.iter().any(is_ours).then(|| place(name))
+            }
+        };
+        let controllers = CONTROLLERS.into_iter().filter_map(|name| Some((name, folder(name)?))).collect();
+        Ok(Self { version, unified, controllers })
+    }
+
+    pub fn below(&self, name: &str) -> Self {
+        let controllers =
+            self.controllers.iter().map(|(controller, folder)| (*controller, folder.join(name))).collect();
+        Self { version: self.version, unified: self.unified.join(name), controllers }
+    }
+
+    pub fn controller(&self, name: &str) -> Option<&Path> {
+        self.controllers.get(name).map(PathBuf::as_path)
+    }
+
+    pub fn unified(&self) -> &Path {
+        &self.unified
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.unified)
+            .chain(self.controllers.values().filter(|folder| **folder != self.unified))
+    }
+}
+
+impl fmt::Display for Subtree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.version {
+            Version::V2 => "v2",
+            Version::Hybrid => "hybrid",
+        })
+    }
+}

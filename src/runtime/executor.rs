@@ -1,0 +1,187 @@
+//! The daemon's loop: feeds events to the supervisor and carries out what it decides.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::children::Children;
+use super::exit::{seconds, with_last_lines};
+use super::logs::{Level, Log};
+use super::{control, overview};
+use crate::component::Component;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::plan::Plan;
+use crate::state::StateDir;
+use crate::supervisor::{Action, Event, News, Restart, Spec, StartFailure, Supervisor};
+use crate::systemd::notify;
+
+/// Lets our own timeouts, which come with a reason, fire before systemd's.
+const MARGIN: Duration = Duration::from_secs(10);
+
+pub struct Executor<'a> {
+    pub plan: &'a Plan,
+    pub state: &'a StateDir,
+    pub log: &'a mut Log,
+    pub children: Children,
+    pub began: Instant,
+}
+
+impl Executor<'_> {
+    /// Returns when every child has stopped.
+    pub async fn run(mut self) -> Result<(), Error> {
+        let specs = self.plan.children.iter().map(|child| Spec {
+            id: child.component,
+            needs: child.needs.clone(),
+            stop_timeout: child.stop_timeout,
+        });
+        let mut supervisor = Supervisor::new(specs, self.plan.timeouts, Instant::now());
+        let mut status_requests = control::serve(self.state)?;
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut hangup = signal(SignalKind::hangup())?;
+        let watchdog = notify::watchdog_interval();
+        let mut feed_at = watchdog.map(|_| Instant::now());
+        let (mut outcome, mut published) = (Ok(()), String::new());
+        notify::extend_timeout(self.plan.timeouts.start + MARGIN);
+
+        while !supervisor.is_finished() {
+            let event = tokio::select! {
+                Some(event) = self.children.next_event() => event,
+                () = sleep_until(supervisor.deadline()) => Event::Tick,
+                _ = terminate.recv() => Event::Stop,
+                _ = interrupt.recv() => Event::Stop,
+                _ = hangup.recv() => {
+                    self.log.warning("SIGHUP changes nothing; restart localkube to apply its configuration");
+                    continue;
+                }
+                // From here and no other thread, so that systemd notices if this loop is stuck.
+                () = sleep_until(feed_at) => {
+                    notify::feed_watchdog();
+                    feed_at = watchdog.map(|interval| Instant::now() + interval);
+                    continue;
+                }
+                Some(reply) = status_requests.recv() => {
+                    let _ = reply.send(overview::status(&supervisor, self.plan, &self.children));
+                    continue;
+                }
+            };
+            let actions = supervisor.handle(event, Instant::now());
+            // Ahead of READY=1, so that whoever wakes on it reads the line that goes with it.
+            let summary = overview::summary(&supervisor, self.plan);
+            if summary != published {
+                notify::status(&summary);
+                published = summary;
+            }
+            for action in actions {
+                outcome = outcome.and(self.perform(action));
+            }
+        }
+        outcome
+    }
+
+    /// The error is that of a failed start. The supervisor is already stopping the rest.
+    fn perform(&mut self, action: Action<Component>) -> Result<(), Error> {
+        match action {
+            Action::Spawn(component) => {
+                if let Some(child) = self.plan.child(component) {
+                    self.children.spawn(child, self.state.layout.root(), self.log);
+                }
+            }
+            Action::Probe(component) => self.children.probe(component),
+            Action::Terminate(component) => {
+                self.children.signal(component, Signal::SIGTERM);
+                // A suspended process would never see it otherwise.
+                self.children.signal(component, Signal::SIGCONT);
+            }
+            Action::Kill(component) => self.children.signal(component, Signal::SIGKILL),
+            Action::Tell(news) => return self.tell(news),
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, news: News<Component>) -> Result<(), Error> {
+        match news {
+            News::Progress => notify::extend_timeout(self.plan.timeouts.start + MARGIN),
+            News::ChildReady { id, recovered: true, .. } => self.log.info(format!("{id} is ready again")),
+            News::ChildReady { id, since_spawn, .. } => {
+                self.log.info(format!("{id} is ready after {}", seconds(since_spawn)));
+                // Only now, so that a range which the API refused can still be corrected.
+                if id == Component::ApiServer
+                    && let Err(error) = self.state.store(&self.plan.to_store())
+                {
+                    self.log.write(Level::Error, format!("cannot record the service range: {error}"));
+                }
+            }
+            News::ChildUnready { id, reason } => self.log.warning(format!("{id} is not ready: {reason}")),
+            News::ChildHung { id, silent_for } => {
+                self.log.write(
+                    Level::Error,
+                    format!("{id} hangs: no sign of life for {}; killing it", seconds(silent_for)),
+                );
+            }
+            News::ChildLost { id, restart } => self.tell_crash(id, restart),
+            News::ChildSlowToStop(id) => self.log.warning(format!("{id} has not exited in time; killing it")),
+            News::ChildStopped(id) => self.log.info(format!("stopped {id}")),
+            News::Started => {
+                let (url, took) = (self.plan.cluster.api.endpoint().url(), seconds(self.began.elapsed()));
+                self.log.info(format!("the cluster is ready after {took}; the API is at {url}"));
+                if let Err(error) = notify::ready() {
+                    self.log.write(
+                        Level::Error,
+                        format!("cannot tell systemd that the cluster is ready: {error}"),
+                    );
+                }
+            }
+            News::StartFailed(failure) => return Err(self.explain(failure)),
+            News::Stopping => {
+                self.log.info("stopping");
+                notify::stopping();
+                notify::extend_timeout(
+                    self.plan.children.iter().map(|child| child.stop_timeout).sum::<Duration>() + MARGIN,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_crash(&mut self, component: Component, restart: Restart<Component>) {
+        let outlook = match restart {
+            Restart::After(Duration::ZERO) => "restarting it".to_owned(),
+            Restart::After(delay) => format!("restarting it in {}", humantime::format_duration(delay)),
+            Restart::WhenReady(dependency) => format!("restarting it when {dependency} is ready"),
+        };
+        if let (Some(child), Some(exit)) = (self.plan.child(component), self.children.last_exit(component)) {
+            self.log.diagnostic(&exit.as_crash(child, &outlook));
+        }
+    }
+
+    fn explain(&self, failure: StartFailure<Component>) -> Error {
+        match failure {
+            StartFailure::Exited(component) => {
+                match (self.plan.child(component), self.children.last_exit(component)) {
+                    (Some(child), Some(exit)) => exit.as_failed_start(child),
+                    _ => Error::failed(format!("{component} exited before it was ready")),
+                }
+            }
+            StartFailure::Stalled(component, condition) => {
+                let (patience, reason) =
+                    (seconds(self.plan.timeouts.start), overview::reason(&condition).unwrap_or_default());
+                let diagnostic =
+                    Diagnostic::error(format!("{component} made no progress for {patience}: {reason}"))
+                        .help("if it is only slow, raise `supervisor.start-timeout`");
+                let running = self.children.process(component).map(|process| process.tail());
+                let tail = running.or_else(|| Some(self.children.last_exit(component)?.tail.clone()));
+                Error::Failed(with_last_lines(diagnostic, &tail.unwrap_or_default()))
+            }
+        }
+    }
+}
+
+async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
+}

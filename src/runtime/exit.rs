@@ -1,0 +1,186 @@
+//! How a process ended, and what to tell the user about it.
+
+use std::fmt;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use super::logs::Tail;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::origin::Origin;
+use crate::plan::{Child, UserSetting};
+
+#[derive(Clone, Debug)]
+pub struct Exit {
+    pub ending: Ending,
+    pub ran_for: Duration,
+    pub tail: Tail,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Status(i32),
+    Signal(Signal),
+    OutOfMemory,
+    OutOfPids,
+    Unknown(String),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Status(code) => write!(f, "exited with status {code}"),
+            Self::Signal(signal) => write!(f, "was killed by {signal}"),
+            Self::OutOfMemory => f.write_str("ran out of memory (OOM kill)"),
+            Self::OutOfPids => f.write_str("ran out of pids"),
+            Self::Unknown(what) => f.write_str(what),
+        }
+    }
+}
+
+pub fn seconds(duration: Duration) -> String {
+    format!("{:.1} s", duration.as_secs_f64())
+}
+
+impl Exit {
+    /// For a child that will be restarted; `outlook` says when.
+    pub fn as_crash(&self, child: &Child, outlook: &str) -> Diagnostic {
+        let title = format!("{} {} after {}; {outlook}", child.component, self.ending, seconds(self.ran_for));
+        match (self.breached_limit(child), &self.ending) {
+            (Some(origin), _) => Diagnostic::error(title).at(origin, "its limit"),
+            // What it was saying when it was killed explains nothing.
+            (None, Ending::Signal(Signal::SIGKILL | Signal::SIGTERM) | Ending::OutOfMemory) => {
+                Diagnostic::error(title)
+            }
+            (None, _) => with_last_lines(Diagnostic::error(title), &self.tail),
+        }
+    }
+
+    /// For a child that was never ready. The configuration is held to blame, which ends systemd's
+    /// retries, if it hit its limit or if it gave up by itself while it had settings of the user's.
+    pub fn as_failed_start(&self, child: &Child) -> Error {
+        let (who, after) = (format!("{} {}", child.component, child.version), seconds(self.ran_for));
+        let plain_title = format!("{who} {} after {after}, before it was ready", self.ending);
+        if let Some(origin) = self.breached_limit(child) {
+            return Error::refused(
+                Diagnostic::error(plain_title).at(origin, "this is too little for it to start"),
+            );
+        }
+        let (Ending::Status(_), Some(cause)) = (&self.ending, self.tail.cause().map(without_wrapping)) else {
+            return Error::Failed(with_last_lines(Diagnostic::error(plain_title), &self.tail));
+        };
+        let named = named_settings(&child.user_settings, &cause);
+        let is_refusal = !named.is_empty() || !(child.user_settings.is_empty() || is_host_trouble(&cause));
+        let mut diagnostic = Diagnostic::error(if named.is_empty() {
+            format!("{plain_title}: {cause}")
+        } else {
+            format!("{who} refused its configuration after {after}")
+        });
+        for setting in &named {
+            diagnostic = diagnostic.at(&setting.origin, &cause);
+        }
+        if is_refusal && named.is_empty() {
+            let settings: Vec<_> = child
+                .user_settings
+                .iter()
+                .map(|setting| format!("{} ({})", setting.name, setting.origin))
+                .collect();
+            diagnostic =
+                diagnostic.help(format!("check the settings that it was given:\n{}", settings.join("\n")));
+        }
+        diagnostic = with_last_lines(diagnostic, &self.tail);
+        if is_refusal { Error::refused(diagnostic) } else { Error::Failed(diagnostic) }
+    }
+
+    fn breached_limit<'a>(&self, child: &'a Child) -> Option<&'a Origin> {
+        match self.ending {
+            Ending::OutOfMemory => child.limits.memory.as_ref().map(|limit| &limit.origin),
+            Ending::OutOfPids => child.limits.pids.as_ref().map(|limit| &limit.origin),
+            _ => None,
+        }
+    }
+}
+
+pub fn with_last_lines(diagnostic: Diagnostic, tail: &Tail) -> Diagnostic {
+    if tail.lines.is_empty() {
+        return diagnostic;
+    }
+    diagnostic.note(format!("its last lines:\n{}", Vec::from(tail.lines.clone()).join("\n")))
+}
+
+/// The message inside `Error: ...` or `"command failed" err="..."`.
+fn without_wrapping(line: &str) -> String {
+    let quoted =
+        line.strip_prefix("\"command failed\" err=").and_then(|quoted| serde_json::from_str(quoted).ok());
+    quoted.unwrap_or_else(|| line.trim_start_matches("Error: ").trim_start_matches("error: ").to_owned())
+}
+
+/// Trouble that can pass while the configuration stays as it is.
+fn is_host_trouble(cause: &str) -> bool {
+    ["no space left", "too many open files", "out of memory", "input/output error"]
+        .iter()
+        .any(|sign| cause.contains(sign))
+}
+
+/// The settings that `cause` mentions by name, or failing that by value.
+fn named_settings<'a>(settings: &'a [UserSetting], cause: &str) -> Vec<&'a UserSetting> {
+    // Messages spell flags as words too: "invalid audit log mode 777".
+    let words = |text: &str| {
+        let words: Vec<_> =
+            text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        format!(" {} ", words.join(" ").to_lowercase())
+    };
+    let cause = words(cause);
+    let is_telling = |value: &&str| value.len() >= 3 && !["true", "false"].contains(value);
+    let by_name = |setting: &&UserSetting| cause.contains(&words(&setting.name));
+    let by_value = |setting: &&UserSetting| {
+        let items = setting.values.iter().flat_map(|value| value.split(','));
+        items.filter(is_telling).any(|item| cause.contains(&words(item)))
+    };
+    let named: Vec<_> = settings.iter().filter(by_name).collect();
+    if named.is_empty() { settings.iter().filter(by_value).collect() } else { named }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::component::Component;
+    use crate::plan::tests::{child, plan};
+
+    fn failed_start(config: &str, ending: Ending, output: &str) -> (bool, String) {
+        let exit = Exit { ending, ran_for: Duration::from_millis(200), tail: Tail::of(output) };
+        let error = exit.as_failed_start(child(&plan(config), Component::ApiServer));
+        (matches!(error, Error::Refused(_)), error.diagnostics()[0].to_string())
+    }
+
+    const AUDIT: &str = "[apiserver.args]\naudit-log-path = \"-\"\naudit-log-mode = \"777\"\nv = 2\n";
+
+    #[test]
+    fn a_refusal_points_at_the_setting_that_it_names() {
+        let output = r#"E0102 15:04:05.0 1 run.go:72] "command failed" err="invalid audit log mode 777, allowed modes are \"batch\"""#;
+        let (refused, text) = failed_start(AUDIT, Ending::Status(1), output);
+        assert!(refused);
+        insta::assert_snapshot!(text);
+    }
+
+    #[test]
+    fn a_value_is_enough_to_find_the_setting() {
+        let (_, text) = failed_start(
+            "[apiserver.args]\nv = 2\ntoken-auth-file = \"/a/b\"",
+            Ending::Status(1),
+            "Error: open /a/b: no such file",
+        );
+        assert!(text.contains("localkube.toml:3:19"), "{text}");
+    }
+
+    #[test]
+    fn only_what_the_configuration_can_have_caused_is_a_refusal() {
+        assert!(failed_start(AUDIT, Ending::Status(1), "Error: obscure").0);
+        assert!(failed_start("[apiserver.limits]\nmemory = \"8MiB\"", Ending::OutOfMemory, "").0);
+        assert!(!failed_start("", Ending::Status(1), "Error: obscure").0);
+        assert!(!failed_start("", Ending::OutOfMemory, "").0);
+        assert!(!failed_start(AUDIT, Ending::Signal(Signal::SIGKILL), "Error: obscure").0);
+        assert!(!failed_start(AUDIT, Ending::Status(1), "Error: write: no space left on device").0);
+    }
+}

@@ -1,0 +1,94 @@
+//! Puts the supervisor's state into words and into a [`Status`].
+
+use super::children::Children;
+use crate::component::Component;
+use crate::plan::Plan;
+use crate::status::{ComponentState, ComponentStatus, State, Status, UsageStatus};
+use crate::supervisor::{Condition, Phase, Supervisor};
+
+pub fn state(supervisor: &Supervisor<Component>) -> State {
+    match supervisor.phase() {
+        Phase::Starting => State::Starting,
+        Phase::Running if supervisor.children().all(|(_, condition, _)| condition == Condition::Ready) => {
+            State::Ready
+        }
+        Phase::Running => State::Degraded,
+        Phase::Stopping => State::Stopping,
+    }
+}
+
+/// What the daemon is waiting for. Children that only wait for another are left out.
+pub fn summary(supervisor: &Supervisor<Component>, plan: &Plan) -> String {
+    let state = state(supervisor);
+    let awaited =
+        |(component, condition, _): (Component, Condition<Component>, u32)| match (state, &condition) {
+            (State::Stopping, Condition::Stopping) => Some(component.to_string()),
+            (State::Stopping, _) | (_, Condition::Waiting(_) | Condition::Blocked(_)) => None,
+            _ => Some(format!("{component} ({})", reason(&condition)?)),
+        };
+    let awaited: Vec<_> = supervisor.children().filter_map(awaited).collect();
+    match state {
+        State::Ready => format!("ready: the API is at {}", plan.cluster.api.endpoint().url()),
+        _ if awaited.is_empty() => "stopped".to_owned(),
+        _ => format!("{state}: waiting for {}", awaited.join(", ")),
+    }
+}
+
+pub fn reason(condition: &Condition<Component>) -> Option<String> {
+    match condition {
+        Condition::Waiting(dependency) | Condition::Blocked(dependency) => {
+            Some(format!("waiting for {dependency}"))
+        }
+        Condition::Starting(reason) | Condition::Unready(reason) => Some(reason.clone()),
+        Condition::BackingOff => Some("it keeps exiting; backing off".to_owned()),
+        Condition::Stopping => Some("told to exit".to_owned()),
+        Condition::Ready | Condition::Stopped => None,
+    }
+}
+
+pub fn status(supervisor: &Supervisor<Component>, plan: &Plan, children: &Children) -> Status {
+    let components =
+        supervisor.children().zip(&plan.children).map(|((component, condition, restarts), child)| {
+            let usage = children.cgroups.get(component).map(|cgroup| {
+                let (usage, oom_kills) = (cgroup.usage(), Some(cgroup.breaches().oom_kills));
+                UsageStatus {
+                    memory_bytes: usage.memory_bytes,
+                    cpu_seconds: usage.cpu.map(|cpu| cpu.as_secs_f64()),
+                    pids: usage.pids,
+                    oom_kills,
+                }
+            });
+            let status = ComponentStatus {
+                state: component_state(&condition),
+                pid: children.process(component).map(|process| process.pid),
+                restarts,
+                version: child.version.to_string(),
+                reason: reason(&condition),
+                last_exit: children.last_exit(component).map(|exit| exit.ending.to_string()),
+                usage: usage.unwrap_or_default(),
+                limits: (&child.limits).into(),
+            };
+            (component.key().to_owned(), status)
+        });
+    Status {
+        state: state(supervisor),
+        summary: summary(supervisor, plan),
+        pid: Some(std::process::id()),
+        server: Some(plan.cluster.api.endpoint().url()),
+        cgroups: Some(children.cgroups.description.clone()),
+        error: None,
+        components: components.collect(),
+    }
+}
+
+fn component_state(condition: &Condition<Component>) -> ComponentState {
+    match condition {
+        Condition::Waiting(_) => ComponentState::Waiting,
+        Condition::Starting(_) => ComponentState::Starting,
+        Condition::Ready => ComponentState::Ready,
+        Condition::Unready(_) | Condition::Blocked(_) => ComponentState::Unready,
+        Condition::BackingOff => ComponentState::Backoff,
+        Condition::Stopping => ComponentState::Stopping,
+        Condition::Stopped => ComponentState::Stopped,
+    }
+}

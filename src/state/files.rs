@@ -1,0 +1,61 @@
+//! Writes that a crash or a power cut leaves either done or not begun.
+
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use fs_err::os::unix::fs::OpenOptionsExt;
+
+/// Replaces `path` with a file that only its owner can read, unless it already is that file.
+pub fn write(path: &Path, contents: &str) -> io::Result<()> {
+    if fs_err::read(path).is_ok_and(|present| present == contents.as_bytes()) {
+        return make_private(path);
+    }
+    let staged = staging_path(path);
+    let mut file =
+        fs_err::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
+    file.write_all(contents.as_bytes())?;
+    file.sync_all()?;
+    publish(&staged, path)
+}
+
+/// One name is enough, since only the lock's holder writes; and so a crash leaves no litter that grows.
+pub fn staging_path(path: &Path) -> PathBuf {
+    let mut staged = path.as_os_str().to_owned();
+    staged.push(".new");
+    staged.into()
+}
+
+pub fn publish(staged: &Path, path: &Path) -> io::Result<()> {
+    fs_err::rename(staged, path)?;
+    path.parent().map_or(Ok(()), |folder| fs_err::File::open(folder)?.sync_all())
+}
+
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    if let Some(parent) = path.parent() {
+        fs_err::create_dir_all(parent)?;
+    }
+    match std::fs::DirBuilder::new().mode(0o700).create(path) {
+        Err(_) if path.is_dir() => Ok(()),
+        result => result.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
+        }),
+    }
+}
+
+/// A copy or a restore by hand easily leaves keys open to others.
+pub fn make_private(path: &Path) -> io::Result<()> {
+    let mode = fs_err::metadata(path)?.permissions().mode();
+    if mode & 0o077 == 0 {
+        Ok(())
+    } else {
+        fs_err::set_permissions(path, PermissionsExt::from_mode(mode & 0o700))
+    }
+}
+
+pub fn read_if_present(path: &Path) -> io::Result<Option<String>> {
+    match fs_err::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,165 @@
+//! The state folder: its format version, its lock and what it remembers.
+
+pub mod files;
+mod layout;
+#[cfg(test)]
+mod tests;
+
+use std::fs::TryLockError;
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+pub use layout::{KeyPairPaths, Layout};
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::origin::Origin;
+
+/// Raise this, with a migration, whenever an older release would misread the folder.
+const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error("{} is in use by another localkube{}", .folder.display(), .pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default())]
+    Locked { folder: PathBuf, pid: Option<u32> },
+    #[error("{} has format {found}, written by a newer localkube; this one reads format {FORMAT}", .folder.display())]
+    Newer { folder: PathBuf, found: u32 },
+    #[error("{} holds other files and is not a localkube state folder", .0.display())]
+    Foreign(PathBuf),
+    #[error("{} is damaged: {reason}", .path.display())]
+    Damaged { path: PathBuf, reason: String },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl StateError {
+    /// `setting` is where the folder was chosen.
+    pub fn explain(self, setting: &Origin) -> Error {
+        let diagnostic = Diagnostic::error(&self);
+        match self {
+            Self::Newer { .. } => {
+                Error::refused(diagnostic.help("run the newer localkube; nothing has been changed"))
+            }
+            Self::Foreign(_) => {
+                Error::refused(diagnostic.at(setting, "`state-dir` must be a new or empty folder"))
+            }
+            Self::Locked { .. } => {
+                Error::Failed(diagnostic.help("stop it first, or choose another `state-dir`"))
+            }
+            Self::Io(error) if error.kind() == ErrorKind::PermissionDenied => {
+                Error::Failed(diagnostic.help("use sudo, or a `state-dir` of your own"))
+            }
+            Self::Damaged { .. } | Self::Io(_) => Error::Failed(diagnostic),
+        }
+    }
+}
+
+/// What a cluster keeps from its first start, because its data depends on it.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Stored {
+    /// Empty until the API has been ready once.
+    pub service_cidr: Vec<IpNet>,
+}
+
+impl Stored {
+    /// Takes no lock and changes nothing.
+    pub fn read(layout: &Layout) -> Result<Self, StateError> {
+        check_format(layout)?;
+        let path = layout.cluster_record();
+        let Some(text) = files::read_if_present(&path)? else { return Ok(Self::default()) };
+        serde_json::from_str(&text).map_err(|error| StateError::Damaged { path, reason: error.to_string() })
+    }
+}
+
+/// A state folder that this process alone may write to, for as long as this value lives.
+#[derive(Debug)]
+pub struct StateDir {
+    pub layout: Layout,
+    _lock: fs_err::File,
+}
+
+impl StateDir {
+    pub fn open(layout: Layout) -> Result<Self, StateError> {
+        // Before anything is written, so that a folder that is refused stays untouched.
+        check_format(&layout)?;
+        files::create_private_dir(layout.root())?;
+        let lock = lock(&layout)?;
+        files::make_private(layout.root())?;
+        files::write(&layout.format(), &format!("{FORMAT}\n"))?;
+        Ok(Self { layout, _lock: lock })
+    }
+
+    pub fn store(&self, stored: &Stored) -> io::Result<()> {
+        files::write(&self.layout.cluster_record(), &serde_json::to_string_pretty(stored)?)
+    }
+
+    /// Leaves the cause of a failed start for `status` to show, or clears it. The same text goes to
+    /// the log, so a disk too full for it is no further error.
+    pub fn record_failure(&self, error: Option<&Error>) {
+        let path = self.layout.last_failure();
+        let _ = match error {
+            Some(error) => {
+                let report: Vec<_> = error.diagnostics().iter().map(Diagnostic::to_string).collect();
+                files::write(&path, &format!("{}\n{}", error.summary(), report.join("\n\n")))
+            }
+            None => fs_err::remove_file(path),
+        };
+    }
+}
+
+/// The summary and the full report of the last start, if it failed.
+pub fn last_failure(layout: &Layout) -> io::Result<Option<(String, String)>> {
+    let text = files::read_if_present(&layout.last_failure())?;
+    Ok(text.and_then(|text| {
+        text.split_once('\n').map(|(summary, report)| (summary.to_owned(), report.to_owned()))
+    }))
+}
+
+fn check_format(layout: &Layout) -> Result<(), StateError> {
+    let folder = layout.root().to_owned();
+    match files::read_if_present(&layout.format())?.map(|text| text.trim().parse()) {
+        Some(Ok(FORMAT)) => Ok(()),
+        Some(Ok(found)) if found > FORMAT => Err(StateError::Newer { folder, found }),
+        Some(_) => {
+            Err(StateError::Damaged { path: layout.format(), reason: "expected a format number".to_owned() })
+        }
+        None if is_unused(layout)? => Ok(()),
+        None => Err(StateError::Foreign(folder)),
+    }
+}
+
+/// Absent, empty, a fresh file system, or only just begun by another start.
+fn is_unused(layout: &Layout) -> io::Result<bool> {
+    let harmless = [
+        layout.root().join("lost+found"),
+        layout.lock(),
+        layout.format(),
+        files::staging_path(&layout.format()),
+    ];
+    match fs_err::read_dir(layout.root()) {
+        Ok(mut entries) => Ok(entries.all(|entry| entry.is_ok_and(|entry| harmless.contains(&entry.path())))),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
+/// The kernel drops the lock with the process, so a crash never leaves a stale one.
+fn lock(layout: &Layout) -> Result<fs_err::File, StateError> {
+    let mut file = fs_err::OpenOptions::new().append(true).create(true).open(layout.lock())?;
+    match file.file().try_lock() {
+        Ok(()) => {
+            file.set_len(0)?;
+            // The pid only improves a message, and a full disk has better ones to come.
+            let _ = writeln!(file, "{}", std::process::id());
+            Ok(file)
+        }
+        Err(TryLockError::WouldBlock) => {
+            let pid = fs_err::read_to_string(layout.lock())?.trim().parse().ok();
+            Err(StateError::Locked { folder: layout.root().to_owned(), pid })
+        }
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}

@@ -1,0 +1,102 @@
+//! What the daemon says of itself. The JSON field names are a public interface.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct Status {
+    pub state: State,
+    /// The same line as systemd's `STATUS=`.
+    pub summary: String,
+    pub pid: Option<u32>,
+    pub server: Option<String>,
+    pub cgroups: Option<String>,
+    /// The full report on a failed start.
+    pub error: Option<String>,
+    pub components: IndexMap<String, ComponentStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Starting,
+    Ready,
+    /// It has been ready, and a component is not ready now.
+    Degraded,
+    Stopping,
+    #[default]
+    Stopped,
+    /// Not running, and the last start failed.
+    Failed,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct ComponentStatus {
+    pub state: ComponentState,
+    pub pid: Option<u32>,
+    pub restarts: u32,
+    pub version: String,
+    /// Why it is not ready.
+    pub reason: Option<String>,
+    pub last_exit: Option<String>,
+    pub usage: UsageStatus,
+    pub limits: LimitsStatus,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ComponentState {
+    Waiting,
+    Starting,
+    Ready,
+    Unready,
+    Backoff,
+    Stopping,
+    #[default]
+    Stopped,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct UsageStatus {
+    pub memory_bytes: Option<u64>,
+    pub cpu_seconds: Option<f64>,
+    pub pids: Option<u64>,
+    pub oom_kills: Option<u64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct LimitsStatus {
+    pub memory_bytes: Option<u64>,
+    pub cpu_percent: Option<u32>,
+    pub pids: Option<u32>,
+}
+
+impl From<&crate::config::Limits> for LimitsStatus {
+    fn from(limits: &crate::config::Limits) -> Self {
+        Self {
+            memory_bytes: limits.memory.as_ref().map(|limit| limit.value.as_u64()),
+            cpu_percent: limits.cpu.as_ref().map(|limit| limit.value.0),
+            pids: limits.pids.as_ref().map(|limit| limit.value.get()),
+        }
+    }
+}
+
+// People read the same words as programs.
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for ComponentState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,220 @@
+//! The life of one child.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::protocol::{Action, Condition, Health, News, Restart, Spec};
+use crate::config::Timeouts;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+pub const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// A child that has run this long since it became ready has its earlier failures forgotten.
+pub const STABLE_AFTER: Duration = Duration::from_secs(60);
+const READY_PROBE_INTERVAL: Duration = Duration::from_secs(2);
+/// A child that is still starting has served nobody, and may not handle SIGTERM yet.
+const STARTING_STOP_TIMEOUT: Duration = Duration::from_millis(500);
+/// Bounds memory, and the time that a child can win by giving ever new reasons.
+const MAX_REASONS: usize = 32;
+
+#[derive(Debug)]
+pub struct Child<Id> {
+    pub spec: Spec<Id>,
+    life: Life<Id>,
+    pub was_ever_ready: bool,
+    pub spawns: u32,
+    /// Exits in a row that were its own fault.
+    failures: u32,
+    /// When the present or last process first became ready.
+    ready_at: Option<Instant>,
+    reasons_given: BTreeSet<String>,
+}
+
+#[derive(Debug)]
+enum Life<Id> {
+    Down { not_before: Instant, waiting_for: Option<Id> },
+    Running(Run<Id>),
+    Signalled { kill_at: Option<Instant> },
+    Stopped,
+}
+
+#[derive(Debug)]
+struct Run<Id> {
+    spawned: Instant,
+    condition: Condition<Id>,
+    condition_since: Instant,
+    silent_since: Option<Instant>,
+    /// `None` while a probe is under way.
+    probe_at: Option<Instant>,
+}
+
+impl<Id: Copy + PartialEq> Child<Id> {
+    pub fn new(spec: Spec<Id>, now: Instant) -> Self {
+        Self {
+            spec,
+            life: Life::Down { not_before: now, waiting_for: None },
+            was_ever_ready: false,
+            spawns: 0,
+            failures: 0,
+            ready_at: None,
+            reasons_given: BTreeSet::new(),
+        }
+    }
+
+    pub fn condition(&self) -> Condition<Id> {
+        match &self.life {
+            Life::Down { waiting_for, .. } => waiting_for.map_or(Condition::BackingOff, Condition::Waiting),
+            Life::Running(run) => run.condition.clone(),
+            Life::Signalled { .. } => Condition::Stopping,
+            Life::Stopped => Condition::Stopped,
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.life, Life::Running(Run { condition: Condition::Ready, .. }))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        matches!(self.life, Life::Running(_) | Life::Signalled { .. })
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    pub fn next_step(&self) -> Option<Instant> {
+        match &self.life {
+            Life::Down { not_before, waiting_for: None } => Some(*not_before),
+            Life::Running(run) if !matches!(run.condition, Condition::Blocked(_)) => run.probe_at,
+            _ => None,
+        }
+    }
+
+    pub fn kill_deadline(&self) -> Option<Instant> {
+        if let Life::Signalled { kill_at } = self.life { kill_at } else { None }
+    }
+
+    /// Spawns or probes if that is due. `blocker` is a dependency that is not ready.
+    pub fn advance(&mut self, blocker: Option<Id>, now: Instant, actions: &mut Vec<Action<Id>>) {
+        if let Life::Down { not_before, waiting_for } = &mut self.life {
+            *waiting_for = blocker;
+            if blocker.is_none() && *not_before <= now {
+                let condition = Condition::Starting("just spawned".to_owned());
+                let run = Run {
+                    spawned: now,
+                    condition,
+                    condition_since: now,
+                    silent_since: None,
+                    probe_at: Some(now),
+                };
+                (self.life, self.ready_at) = (Life::Running(run), None);
+                self.spawns = self.spawns.saturating_add(1);
+                actions.push(Action::Spawn(self.spec.id));
+            }
+        }
+        let Life::Running(run) = &mut self.life else { return };
+        if let Some(dependency) = blocker {
+            // Whatever it does now says nothing about it, so it is judged afresh afterwards.
+            (run.condition, run.silent_since) = (Condition::Blocked(dependency), None);
+            return;
+        }
+        if let Condition::Blocked(_) = run.condition {
+            run.condition = unready(self.ready_at, "checking it again".to_owned());
+            (run.condition_since, run.probe_at) = (now, run.probe_at.map(|_| now));
+        }
+        if run.probe_at.take_if(|due| *due <= now).is_some() {
+            actions.push(Action::Probe(self.spec.id));
+        }
+    }
+
+    /// Returns whether the child has come further than ever before.
+    pub fn probed(
+        &mut self,
+        health: Health,
+        timeouts: &Timeouts,
+        now: Instant,
+        actions: &mut Vec<Action<Id>>,
+    ) -> bool {
+        let (id, Life::Running(run)) = (self.spec.id, &mut self.life) else { return false };
+        if let Condition::Blocked(_) = run.condition {
+            run.probe_at = Some(now);
+            return false;
+        }
+        let was_ready = run.condition == Condition::Ready;
+        let (reason, silent) = match health {
+            Health::Unready(reason) => (reason, false),
+            Health::Silent(reason) => (reason, true),
+            Health::Ready => {
+                if !was_ready {
+                    let (since_spawn, recovered) = (now - run.spawned, self.ready_at.is_some());
+                    actions.push(Action::Tell(News::ChildReady { id, since_spawn, recovered }));
+                }
+                (run.condition, run.silent_since, run.probe_at) =
+                    (Condition::Ready, None, Some(now + READY_PROBE_INTERVAL));
+                self.ready_at.get_or_insert(now);
+                return !std::mem::replace(&mut self.was_ever_ready, true);
+            }
+        };
+        if was_ready {
+            run.condition_since = now;
+            actions.push(Action::Tell(News::ChildUnready { id, reason: reason.clone() }));
+        }
+        run.condition = unready(self.ready_at, reason.clone());
+        run.probe_at = Some(now + unready_probe_interval(now - run.condition_since));
+        run.silent_since = silent.then(|| run.silent_since.unwrap_or(now));
+
+        let silent_for = run.silent_since.map(|since| now - since).unwrap_or_default();
+        let patience = if self.ready_at.is_some() { timeouts.hang } else { timeouts.start };
+        // One that was never ready is not tried again: the start as a whole runs out of time.
+        if self.was_ever_ready && silent_for >= patience {
+            self.life = Life::Signalled { kill_at: None };
+            actions.extend([Action::Tell(News::ChildHung { id, silent_for }), Action::Kill(id)]);
+        }
+        !self.was_ever_ready && self.reasons_given.len() < MAX_REASONS && self.reasons_given.insert(reason)
+    }
+
+    /// Schedules the restart of a child that has exited unasked.
+    pub fn lost(&mut self, blocker: Option<Id>, now: Instant) -> Restart<Id> {
+        if self.ready_at.is_some_and(|since| now - since >= STABLE_AFTER) {
+            self.failures = 0;
+        }
+        let mut delay = Duration::ZERO;
+        if blocker.is_none() {
+            if let Some(doublings) = self.failures.checked_sub(1) {
+                delay = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(doublings)).min(MAX_BACKOFF);
+            }
+            self.failures = self.failures.saturating_add(1);
+        }
+        self.life = Life::Down { not_before: now + delay, waiting_for: blocker };
+        blocker.map_or(Restart::After(delay), Restart::WhenReady)
+    }
+
+    pub fn mark_stopped(&mut self) {
+        self.life = Life::Stopped;
+    }
+
+    /// One step towards being stopped. `is_needed` while something that depends on it is alive.
+    pub fn wind_down(&mut self, is_needed: bool, now: Instant, actions: &mut Vec<Action<Id>>) {
+        let id = self.spec.id;
+        match &mut self.life {
+            Life::Down { .. } => self.life = Life::Stopped,
+            Life::Running(_) if !is_needed => {
+                let patience =
+                    if self.ready_at.is_some() { self.spec.stop_timeout } else { STARTING_STOP_TIMEOUT };
+                self.life = Life::Signalled { kill_at: Some(now + patience) };
+                actions.push(Action::Terminate(id));
+            }
+            Life::Signalled { kill_at } => {
+                if kill_at.take_if(|due| *due <= now).is_some() {
+                    actions.extend([Action::Tell(News::ChildSlowToStop(id)), Action::Kill(id)]);
+                }
+            }
+            Life::Running(_) | Life::Stopped => {}
+        }
+    }
+}
+
+fn unready<Id>(ready_at: Option<Instant>, reason: String) -> Condition<Id> {
+    if ready_at.is_some() { Condition::Unready(reason) } else { Condition::Starting(reason) }
+}
+
+/// Waiting adds about a hundredth to the time that a child takes, and a long wait costs little CPU.
+fn unready_probe_interval(waited: Duration) -> Duration {
+    (waited / 100).clamp(Duration::from_millis(20), Duration::from_secs(1))
+}

@@ -1,0 +1,148 @@
+//! Decides when children start, are probed, restart and stop. It does no I/O and reads no clock:
+//! an event and the time go in, actions come out.
+
+mod child;
+#[cfg(test)]
+mod properties;
+mod protocol;
+#[cfg(test)]
+mod tests;
+
+use std::time::Instant;
+
+use child::Child;
+pub use protocol::{Action, Condition, Event, Health, News, Phase, Restart, Spec, StartFailure};
+
+use crate::config::Timeouts;
+
+#[derive(Debug)]
+pub struct Supervisor<Id> {
+    children: Vec<Child<Id>>,
+    phase: Phase,
+    timeouts: Timeouts,
+    last_progress: Instant,
+}
+
+impl<Id: Copy + PartialEq> Supervisor<Id> {
+    /// Each spec comes after those that it needs. The first deadline is `now`.
+    pub fn new(specs: impl IntoIterator<Item = Spec<Id>>, timeouts: Timeouts, now: Instant) -> Self {
+        let children = specs.into_iter().map(|spec| Child::new(spec, now)).collect();
+        Self { children, phase: Phase::Starting, timeouts, last_progress: now }
+    }
+
+    pub fn handle(&mut self, event: Event<Id>, now: Instant) -> Vec<Action<Id>> {
+        let mut actions = Vec::new();
+        match event {
+            Event::Probed(id, health) => self.probed(id, health, now, &mut actions),
+            Event::Exited(id) => self.exited(id, now, &mut actions),
+            Event::Stop => self.begin_stop(&mut actions),
+            Event::Tick => {}
+        }
+        if self.phase == Phase::Starting {
+            self.judge_start(now, &mut actions);
+        }
+        if self.phase == Phase::Stopping {
+            self.wind_down(now, &mut actions);
+        } else {
+            self.advance(now, &mut actions);
+        }
+        actions
+    }
+
+    /// When to send [`Event::Tick`], if nothing else happens first.
+    pub fn deadline(&self) -> Option<Instant> {
+        let step = if self.phase == Phase::Stopping { Child::kill_deadline } else { Child::next_step };
+        let stall = (self.phase == Phase::Starting).then(|| self.last_progress + self.timeouts.start);
+        self.children.iter().filter_map(step).chain(stall).min()
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.phase == Phase::Stopping && !self.children.iter().any(Child::is_alive)
+    }
+
+    /// Each child, its condition and how often it has been restarted.
+    pub fn children(&self) -> impl Iterator<Item = (Id, Condition<Id>, u32)> {
+        self.children.iter().map(|child| (child.spec.id, child.condition(), child.spawns.saturating_sub(1)))
+    }
+
+    fn probed(&mut self, id: Id, health: Health, now: Instant, actions: &mut Vec<Action<Id>>) {
+        let Some(child) = self.children.iter_mut().find(|child| child.spec.id == id) else { return };
+        if self.phase != Phase::Stopping && child.probed(health, &self.timeouts, now, actions) {
+            self.last_progress = now;
+            actions.push(Action::Tell(News::Progress));
+        }
+    }
+
+    fn exited(&mut self, id: Id, now: Instant, actions: &mut Vec<Action<Id>>) {
+        let blocker = self.blocker(id);
+        let Some(child) = self.children.iter_mut().find(|child| child.spec.id == id) else { return };
+        if self.phase == Phase::Stopping {
+            child.mark_stopped();
+            actions.push(Action::Tell(News::ChildStopped(id)));
+        } else if child.was_ever_ready || blocker.is_some() {
+            actions.push(Action::Tell(News::ChildLost { id, restart: child.lost(blocker, now) }));
+        } else {
+            child.mark_stopped();
+            self.fail_start(StartFailure::Exited(id), actions);
+        }
+    }
+
+    fn judge_start(&mut self, now: Instant, actions: &mut Vec<Action<Id>>) {
+        match self.children.iter().find(|child| !child.is_ready()) {
+            None => {
+                self.phase = Phase::Running;
+                actions.push(Action::Tell(News::Started));
+            }
+            Some(child) if now >= self.last_progress + self.timeouts.start => {
+                self.fail_start(StartFailure::Stalled(child.spec.id, child.condition()), actions);
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn fail_start(&mut self, failure: StartFailure<Id>, actions: &mut Vec<Action<Id>>) {
+        actions.push(Action::Tell(News::StartFailed(failure)));
+        self.begin_stop(actions);
+    }
+
+    fn begin_stop(&mut self, actions: &mut Vec<Action<Id>>) {
+        if std::mem::replace(&mut self.phase, Phase::Stopping) != Phase::Stopping {
+            actions.push(Action::Tell(News::Stopping));
+        }
+    }
+
+    /// In dependency order, so that one pass carries a fault to everything above it.
+    fn advance(&mut self, now: Instant, actions: &mut Vec<Action<Id>>) {
+        let mut unready = Vec::new();
+        for child in &mut self.children {
+            let blocker = child.spec.needs.iter().copied().find(|need| unready.contains(need));
+            child.advance(blocker, now, actions);
+            if !child.is_ready() {
+                unready.push(child.spec.id);
+            }
+        }
+    }
+
+    fn wind_down(&mut self, now: Instant, actions: &mut Vec<Action<Id>>) {
+        let mut needed = Vec::new();
+        for child in self.children.iter_mut().rev() {
+            let is_needed = needed.contains(&child.spec.id);
+            child.wind_down(is_needed, now, actions);
+            if is_needed || child.is_alive() {
+                needed.extend(&child.spec.needs);
+            }
+        }
+    }
+
+    fn blocker(&self, id: Id) -> Option<Id> {
+        let needs = &self.children.iter().find(|child| child.spec.id == id)?.spec.needs;
+        self.children
+            .iter()
+            .find(|other| needs.contains(&other.spec.id) && !other.is_ready())
+            .map(|other| other.spec.id)
+    }
+}

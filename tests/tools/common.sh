@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Shared by the test tools.
+
+# Downloads, Debian images and the disks of test hosts. Deleting it costs only time.
+cache=${LOCALKUBE_TEST_CACHE:-/var/tmp/localkube-tests}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo --preserve-env=LOCALKUBE_TEST_CACHE "$@"; fi
+}
+
+# need_packages PACKAGE...: installs those of Debian's packages that are missing.
+need_packages() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  # One unreachable source need not stop the install.
+  as_root apt-get update -qq || true
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# debian_image NAME SUITE [PACKAGE,...]: a minimal Debian with systemd, in $cache/images/NAME.
+debian_image() {
+  local dir=$cache/images/$1 mirror
+  local packages=systemd,systemd-sysv,dbus,iproute2,procps,curl,jq,etcd-server,etcd-client${3:+,$3}
+  [[ $(cat "$dir.done" 2>/dev/null) == "$packages" ]] && return
+  echo "building the Debian image $1" >&2
+  # shellcheck disable=SC2016 # apt's own placeholder
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
+  rm -rf --one-file-system "$dir" "$dir.done"
+  mkdir -p "$dir"
+  debootstrap --variant=minbase --include="$packages" "$2" "$dir" ${mirror:+"$mirror"} >"$dir.log" 2>&1 ||
+    { tail "$dir.log" >&2; return 1; }
+  # Links that the packages made to start these at boot; Debian's etcd would take localkube's port.
+  rm -f "$dir"/etc/systemd/system/{multi-user.target.wants/etcd.service,timers.target.wants/*}
+  # These reach for the terminal or the kernel, which a test host shares with the real one.
+  for unit in console-getty getty@tty1 getty-static serial-getty@ttyS0 systemd-sysctl systemd-modules-load systemd-binfmt systemd-pstore; do
+    ln -sf /dev/null "$dir/etc/systemd/system/$unit.service"
+  done
+  : >"$dir/etc/resolv.conf"
+  tr -d - </proc/sys/kernel/random/uuid >"$dir/etc/machine-id"
+  echo "$packages" >"$dir.done"
+}
