@@ -51,6 +51,7 @@ async fn daemon(flags: &Flags, log: &mut Log) -> Result<(), Error> {
 
 async fn start(config: &Config, state: &StateDir, log: &mut Log, began: Instant) -> Result<(), Error> {
     notify::status("starting: asking the components what they support");
+    notify::extend_timeout(config.timeouts.start);
     let plan = setup::plan(config).await?;
     plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
     setup::check_listeners(&plan)?;

@@ -102,7 +102,8 @@ async fn if_unknown(
 /// Everything that the program prints, standard output first.
 async fn ask(path: &Path, args: &[&str], patience: Duration) -> Result<String, Diagnostic> {
     let mut command = tokio::process::Command::new(path);
-    command.args(args).env_clear().stdin(Stdio::null()).kill_on_drop(true);
+    // It lives for a tenth of a second, a quarter of which Go would spend collecting garbage.
+    command.args(args).env_clear().env("GOGC", "off").stdin(Stdio::null()).kill_on_drop(true);
     match tokio::time::timeout(patience, command.output()).await {
         Ok(Ok(Output { stdout, stderr, .. })) => {
             Ok(String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned())

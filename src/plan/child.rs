@@ -26,6 +26,8 @@ pub struct Child {
     /// Between SIGTERM and SIGKILL.
     pub stop_timeout: Duration,
     pub user_settings: Vec<UserSetting>,
+    /// Parts of error lines that it prints when all is well. They are logged as warnings.
+    pub false_alarms: &'static [&'static str],
 }
 
 impl Child {

@@ -57,6 +57,7 @@ pub struct Supervision {
     pub listeners: Vec<Listener>,
     pub probe: Probe,
     pub stop_timeout: Duration,
+    pub false_alarms: &'static [&'static str],
 }
 
 impl Draft<'_> {
@@ -101,7 +102,8 @@ impl Draft<'_> {
         }
     }
 
-    pub fn finish(mut self, Supervision { needs, listeners, probe, stop_timeout }: Supervision) -> Child {
+    pub fn finish(mut self, supervision: Supervision) -> Child {
+        let Supervision { needs, listeners, probe, stop_timeout, false_alarms } = supervision;
         let process = self.config.process(self.component);
         for (name, arg) in &process.args {
             self.passes_on(name.as_str(), arg.value.0.clone(), &arg.origin);
@@ -121,6 +123,7 @@ impl Draft<'_> {
             probe,
             stop_timeout,
             user_settings: self.user_settings,
+            false_alarms,
         }
     }
 }

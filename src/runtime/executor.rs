@@ -17,9 +17,6 @@ use crate::state::StateDir;
 use crate::supervisor::{Action, Event, News, Restart, Spec, StartFailure, Supervisor};
 use crate::systemd::notify;
 
-/// Lets our own timeouts, which come with a reason, fire before systemd's.
-const MARGIN: Duration = Duration::from_secs(10);
-
 pub struct Executor<'a> {
     pub plan: &'a Plan,
     pub state: &'a StateDir,
@@ -44,7 +41,7 @@ impl Executor<'_> {
         let watchdog = notify::watchdog_interval();
         let mut feed_at = watchdog.map(|_| Instant::now());
         let (mut outcome, mut published) = (Ok(()), String::new());
-        notify::extend_timeout(self.plan.timeouts.start + MARGIN);
+        notify::extend_timeout(self.plan.timeouts.start);
 
         while !supervisor.is_finished() {
             let event = tokio::select! {
@@ -103,7 +100,7 @@ impl Executor<'_> {
 
     fn tell(&mut self, news: News<Component>) -> Result<(), Error> {
         match news {
-            News::Progress => notify::extend_timeout(self.plan.timeouts.start + MARGIN),
+            News::Progress => notify::extend_timeout(self.plan.timeouts.start),
             News::ChildReady { id, recovered: true, .. } => self.log.info(format!("{id} is ready again")),
             News::ChildReady { id, since_spawn, .. } => {
                 self.log.info(format!("{id} is ready after {}", seconds(since_spawn)));
@@ -139,7 +136,7 @@ impl Executor<'_> {
                 self.log.info("stopping");
                 notify::stopping();
                 notify::extend_timeout(
-                    self.plan.children.iter().map(|child| child.stop_timeout).sum::<Duration>() + MARGIN,
+                    self.plan.children.iter().map(|child| child.stop_timeout).sum::<Duration>(),
                 );
             }
         }

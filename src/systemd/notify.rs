@@ -18,6 +18,8 @@ pub fn status(text: &str) {
 
 /// Asks for the start or stop under way to be given at least `more` from now.
 pub fn extend_timeout(more: Duration) {
+    // So that our own timeouts, which come with a reason, fire before systemd's.
+    let more = more + Duration::from_secs(10);
     send(NotifyState::ExtendTimeoutUsec(more.as_micros().try_into().unwrap_or(u32::MAX)));
 }
 

@@ -37,6 +37,11 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         listeners: vec![cluster.api.clone()],
         probe: Probe { live_path: Some("/livez?exclude=etcd"), ..Probe::new(access, "/readyz") },
         stop_timeout,
+        // The first comes at every start; the second while it races itself to fill an empty store.
+        false_alarms: &[
+            "Found stale data, removed previous endpoints",
+            r#"namespaces \"kube-system\" not found"#,
+        ],
     }
 }
 

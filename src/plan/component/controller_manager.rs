@@ -29,6 +29,9 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         true,
         "each controller has only the rights of its own account",
     );
+    // At the usual 20 requests a second, the controllers take five seconds to get their accounts.
+    flags.default("kube-api-qps", 100);
+    flags.default("kube-api-burst", 200);
     // Its default is under /usr, and it creates the folder.
     flags.default("flex-volume-plugin-dir", cluster.layout.generated().join("flex-volume").display());
 
@@ -43,6 +46,7 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         listeners: vec![listener],
         probe,
         stop_timeout: config.timeouts.stop,
+        false_alarms: &[],
     }
 }
 

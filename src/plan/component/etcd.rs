@@ -69,6 +69,7 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         probe: Probe::new(access, "/health"),
         listeners: vec![clients.clone(), peers],
         stop_timeout: config.timeouts.stop,
+        false_alarms: &[],
     }
 }
 

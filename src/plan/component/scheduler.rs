@@ -16,5 +16,7 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         listeners: vec![listener],
         probe,
         stop_timeout: config.timeouts.stop,
+        // Its answer to SIGTERM.
+        false_alarms: &["finished without leader elect"],
     }
 }

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 const MOUNT: &str = "/sys/fs/cgroup";
-/// `cpuacct` exists in v1 only, where it does the counting for `cpu`.
-const CONTROLLERS: [&str; 4] = ["cpu", "cpuacct", "memory", "pids"];
+const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 /// A v2 cgroup that has controllers for its children cannot hold a process itself.
 const DAEMON_LEAF: &str = "daemon";
 

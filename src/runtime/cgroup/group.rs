@@ -82,15 +82,9 @@ impl Cgroup {
     }
 
     pub fn usage(&self) -> Usage {
-        let (memory, cpu) = match self.0.version {
-            Version::V2 => (
-                "memory.current",
-                keyed(self.0.unified(), "cpu.stat", "usage_usec").map(Duration::from_micros),
-            ),
-            Version::Hybrid => {
-                ("memory.usage_in_bytes", self.number("cpuacct", "cpuacct.usage").map(Duration::from_nanos))
-            }
-        };
+        let memory = if self.0.version == Version::V2 { "memory.current" } else { "memory.usage_in_bytes" };
+        // The v2 tree counts CPU time even without the controller.
+        let cpu = keyed(self.0.unified(), "cpu.stat", "usage_usec").map(Duration::from_micros);
         Usage { memory_bytes: self.number("memory", memory), cpu, pids: self.number("pids", "pids.current") }
     }
 

@@ -75,13 +75,16 @@ impl SharedTail {
 impl Pump {
     /// Also returns the end that the child writes to. A thread of its own keeps a flood away from
     /// the supervisor's loop.
-    pub fn start(mut log: Log) -> io::Result<(Self, PipeWriter)> {
+    pub fn start(mut log: Log, false_alarms: &'static [&str]) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         let (done, drained) = oneshot::channel();
         let tail = SharedTail::default();
         let shared = tail.clone();
         std::thread::Builder::new().name("log-pump".to_owned()).spawn(move || {
-            read_lines(BufReader::with_capacity(64 * 1024, reader), |line| {
+            read_lines(BufReader::with_capacity(64 * 1024, reader), |mut line| {
+                if line.level == Level::Error && false_alarms.iter().any(|alarm| line.text.contains(alarm)) {
+                    line.level = Level::Warning;
+                }
                 shared.0.lock().unwrap_or_else(PoisonError::into_inner).push(&line);
                 log.write(line.level, line.text);
             });

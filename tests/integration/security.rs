@@ -1,0 +1,121 @@
+//! Who is trusted by whom, and for what.
+
+use std::fs;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::support::*;
+
+fn kubectl_as(cluster: &Cluster, identity: &str, args: &str) -> Outcome {
+    let mut command = Command::new(cluster.kubernetes.join("kubectl"));
+    command.env("HOME", cluster.path("")).env("KUBECONFIG", "/dev/null").current_dir(cluster.path("state"));
+    command.args([
+        format!("--server=https://{}:{}", cluster.address, Cluster::PORT),
+        "--certificate-authority=pki/ca.crt".to_owned(),
+        format!("--client-certificate=generated/{identity}.crt"),
+        format!("--client-key=generated/{identity}.key"),
+    ]);
+    Outcome::of(command.args(args.split(' ')))
+}
+
+#[test]
+fn each_identity_has_its_own_rights_and_no_more() {
+    let cluster = Cluster::started();
+    kubectl_as(&cluster, "scheduler-client", "get nodes").ok();
+    assert_has(
+        &kubectl_as(&cluster, "scheduler-client", "get secrets").fails(1),
+        &["User \"system:kube-scheduler\" cannot"],
+    );
+    let outcome = kubectl_as(&cluster, "controller-manager-client", "create namespace mine");
+    assert_has(&outcome.fails(1), &["User \"system:kube-controller-manager\" cannot"]);
+
+    // Serving certificates, and those of the other authorities, are nobody to the API.
+    for identity in ["scheduler", "apiserver-etcd-client"] {
+        assert_has(&kubectl_as(&cluster, identity, "get --raw /api").fails(1), &["You must be logged in"]);
+    }
+    cluster.etcdctl("apiserver-etcd-client", &["get", "/"]).ok();
+    assert_has(&cluster.etcdctl("admin", &["get", "/", "--command-timeout=1s"]).fails(1), &["Error"]);
+    wait_until("etcd tells of the stranger", || cluster.log().contains("rejected connection"));
+
+    let node = "--as system:node:a --as-group system:nodes";
+    for name in ["a", "b"] {
+        cluster.create(&json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name } }));
+    }
+    let annotate = |name| {
+        cluster.kubectl(&format!(
+            "patch node {name} -p {{\"metadata\":{{\"annotations\":{{\"k\":\"v\"}}}}}} {node}"
+        ))
+    };
+    annotate("a").ok();
+    assert_has(&annotate("b").fails(1), &["Forbidden"]);
+    // The Node authorizer allows this; only NodeRestriction stops it.
+    let outcome = cluster.kubectl(&format!("label node a node-restriction.kubernetes.io/trusted=yes {node}"));
+    assert_has(&outcome.fails(1), &["is not allowed to modify labels"]);
+}
+
+#[test]
+fn a_strict_client_accepts_every_certificate() {
+    let cluster = Cluster::started();
+    let mut seen = 0;
+    for path in fs::read_dir(cluster.path("state/generated")).unwrap().map(|entry| entry.unwrap().path()) {
+        let Some(name) = path.file_name().unwrap().to_str().unwrap().strip_suffix(".crt") else { continue };
+        let ca = ["etcd", "front-proxy"]
+            .iter()
+            .find(|ca| name.contains(**ca))
+            .map_or("ca".to_owned(), |ca| format!("{ca}-ca"));
+        let purpose = if name.ends_with("-client") || name == "admin" { "sslclient" } else { "sslserver" };
+        let mut openssl = Command::new("openssl");
+        openssl
+            .args(["verify", "-x509_strict", "-purpose", purpose, "-CAfile"])
+            .arg(cluster.path(&format!("state/pki/{ca}.crt")));
+        Outcome::of(openssl.arg(&path)).ok();
+        seen += 1;
+    }
+    assert_eq!(seen, 12);
+}
+
+#[test]
+fn a_probe_does_not_believe_a_server_of_another_authority() {
+    let mut cluster = Cluster::started();
+    for extension in ["crt", "key"] {
+        let file = |name| cluster.path(&format!("state/generated/{name}.{extension}"));
+        fs::copy(file("etcd"), file("scheduler")).unwrap();
+    }
+    cluster.signal("scheduler", Signal::SIGKILL);
+    let status = cluster.await_status("the probe objects", |status| {
+        status["summary"].as_str().unwrap().contains("UnknownIssuer")
+    });
+    assert_eq!(status["state"], "degraded");
+}
+
+#[test]
+fn a_moved_listener_is_followed_by_every_client_and_the_data_stays() {
+    let mut cluster = Cluster::started();
+    cluster.kubectl("create secret generic vault --from-literal=password=hunter2").ok();
+    let old_kubeconfig = cluster.localkube(&["kubeconfig"]).ok();
+    assert_eq!(cluster.end(Signal::SIGINT), Some(0));
+
+    let [_, count, high, low] = cluster.address.octets();
+    let moved = format!("127.{}.{high}.{low}", count + 128);
+    cluster.configure(&format!(
+        "apiserver.args = {{ bind-address = \"{moved}\", secure-port = 16443 }}\nscheduler.args.secure-port = 20259\n\
+         etcd.args = {{ listen-client-urls = \"https://{moved}:12379\", listen-peer-urls = \"https://{moved}:12380\" }}"
+    ));
+    cluster.start();
+    assert_has(&cluster.localkube(&["kubeconfig"]).ok(), &[&format!("server: https://{moved}:16443")]);
+
+    // The authority is the same, so a kubeconfig from before needs only the new address.
+    fs::write(cluster.path("old.kubeconfig"), old_kubeconfig).unwrap();
+    let old =
+        format!("--kubeconfig {} --server https://{moved}:16443", cluster.path("old.kubeconfig").display());
+    assert_eq!(
+        cluster.kubectl(&format!("get secret vault -o jsonpath={{.data.password}} {old}")).ok(),
+        "aHVudGVyMg=="
+    );
+    cluster.end(Signal::SIGTERM);
+
+    cluster.configure("network.service-cidr = \"10.10.240.0/24\"");
+    assert_has(&cluster.localkube(&["run"]).fails(78), &["cannot change", "10.96.0.0/12"]);
+}

@@ -1,0 +1,107 @@
+//! A throwaway machine with a real systemd.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde_json::Value;
+
+use super::{LOCALKUBE, NEWEST, Outcome, cached, source, wait_until};
+
+#[derive(Clone, Copy)]
+pub enum Suite {
+    /// systemd 252 and etcd 3.4.
+    Bookworm,
+    /// systemd 257 and etcd 3.5.
+    Trixie,
+}
+
+pub struct Host {
+    name: String,
+}
+
+impl Host {
+    pub const INSTALL: &str =
+        "/var/src/packaging/install.sh --binary /var/src/localkube --components /var/src/bin";
+
+    /// Booted, with what the installer needs in /var/src.
+    pub fn boot(suite: Suite) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let host =
+            Self { name: format!("test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)) };
+        let (suite, systemd) = match suite {
+            Suite::Bookworm => ("bookworm", "systemd 252"),
+            Suite::Trixie => ("trixie", "systemd 257"),
+        };
+        host.tool("up", &[suite]).ok();
+        assert!(host.sh("systemctl --version").ok().starts_with(systemd));
+        for folder in ["packaging", "systemd", "etc"] {
+            host.put(&source(folder), &format!("/var/src/{folder}"));
+        }
+        host.put(Path::new(LOCALKUBE), "/var/src/localkube");
+        host.put(&cached(&format!("kubernetes/{NEWEST}")), "/var/src/bin");
+        host
+    }
+
+    /// Installed and not yet started.
+    pub fn installed(suite: Suite) -> Self {
+        let host = Self::boot(suite);
+        host.sh(&format!("{} --no-start", Self::INSTALL)).ok();
+        host
+    }
+
+    pub fn tool(&self, verb: &str, args: &[&str]) -> Outcome {
+        let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
+        command.arg(format!("LOCALKUBE_TEST_CACHE={}", cached("").display()));
+        Outcome::of(command.arg(source("tests/tools/testhost")).args([verb, &self.name]).args(args))
+    }
+
+    pub fn put(&self, from: &Path, to: &str) {
+        self.tool("put", &[from.to_str().unwrap(), to]).ok();
+    }
+
+    pub fn sh(&self, script: &str) -> Outcome {
+        self.tool("run", &["timeout", "300", "bash", "-ec", script])
+    }
+
+    pub fn write(&self, path: &str, text: &str) {
+        let script = r#"mkdir -p "${1%/*}"; printf '%s\n' "$2" >"$1"; systemctl daemon-reload"#;
+        self.tool("run", &["bash", "-ec", script, "-", path, text]).ok();
+    }
+
+    pub fn configure(&self, text: &str) {
+        self.write("/etc/localkube.toml.d/10-test.toml", text);
+    }
+
+    pub fn override_unit(&self, lines: &str) {
+        self.write("/etc/systemd/system/localkube.service.d/test.conf", &format!("[Service]\n{lines}"));
+    }
+
+    pub fn property(&self, name: &str) -> String {
+        self.sh(&format!("systemctl show --value -p {name} localkube")).ok()
+    }
+
+    pub fn status(&self) -> Value {
+        self.sh("localkube status --json").json()
+    }
+
+    pub fn journal(&self, filter: &str) -> String {
+        self.sh(&format!("journalctl --sync; journalctl --all --no-pager -q -o cat {filter}")).ok()
+    }
+
+    pub fn await_active(&self) {
+        wait_until("the unit is active", || self.property("ActiveState") == "active");
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "the journal:\n{}",
+                self.sh("journalctl --no-pager -n 60 -t localkube -t systemd").stdout
+            );
+        }
+        self.tool("rm", &[]);
+    }
+}
