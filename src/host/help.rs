@@ -1,16 +1,20 @@
 //! What a program's `--help` says that it supports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default)]
 pub struct Help {
     /// Each flag, and whether several values are given by repeating it rather than with commas.
     flags: BTreeMap<String, bool>,
+    gates_on_by_default: BTreeSet<String>,
 }
 
 impl Help {
     pub fn parse(text: &str) -> Self {
-        Self { flags: text.lines().filter_map(flag).collect() }
+        Self {
+            flags: text.lines().filter_map(flag).collect(),
+            gates_on_by_default: text.lines().filter_map(gate_on_by_default).collect(),
+        }
     }
 
     pub fn lists(&self, flag: &str) -> bool {
@@ -19,6 +23,10 @@ impl Help {
 
     pub fn repeats(&self, flag: &str) -> bool {
         self.flags.get(flag) == Some(&true)
+    }
+
+    pub fn is_on_by_default(&self, gate: &str) -> bool {
+        self.gates_on_by_default.contains(gate)
     }
 
     pub fn flags(&self) -> impl Iterator<Item = &str> {
@@ -37,6 +45,12 @@ fn flag(line: &str) -> Option<(String, bool)> {
     let mut words = rest.split(' ');
     let name = words.next().filter(|name| !name.is_empty())?;
     Some((name.replace('_', "-"), matches!(words.next(), Some("stringArray" | "namedCertKey"))))
+}
+
+/// Reads `kube:Name=true|false (BETA - default=true)`, where old versions have no `kube:`.
+fn gate_on_by_default(line: &str) -> Option<String> {
+    let (name, stage) = line.trim().split_once("=true|false (")?;
+    stage.contains("default=true").then(|| name.trim_start_matches("kube:").to_owned())
 }
 
 #[cfg(test)]

@@ -214,6 +214,21 @@ fn flags_follow_what_the_binary_supports() {
 }
 
 #[test]
+fn streamed_lists_are_off_on_an_etcd_that_cannot_serve_them() {
+    let mut facts = facts(
+        34,
+        "  kube:WatchList=true|false (BETA - default=true)\n  WatchListClient=true|false (BETA - default=false)",
+    );
+    let gates = |text, facts: &Facts| {
+        flag(&try_plan(text, facts).unwrap(), Component::ApiServer, "feature-gates").concat()
+    };
+    assert_eq!(gates("", &facts), "");
+    facts.programs.get_mut(&Component::Etcd).unwrap().version = Version::new(3, 4, 23);
+    assert_eq!(gates("", &facts), "WatchList=false");
+    assert_eq!(gates("feature-gates.WatchList = true", &facts), "WatchList=true");
+}
+
+#[test]
 fn the_shipped_examples_are_accepted() {
     let examples: Vec<_> =
         std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/etc/examples")).unwrap().collect();

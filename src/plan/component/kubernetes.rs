@@ -1,8 +1,12 @@
 //! What the Kubernetes components have in common.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use semver::Version;
+
 use super::OWN_PKI;
+use crate::component::Component;
 use crate::config::{San, Server};
 use crate::plan::cluster::names_of;
 use crate::plan::draft::Draft;
@@ -35,12 +39,30 @@ pub fn serve(draft: &mut Draft, listener: &Listener, sans: Vec<San>) {
     if flags.is_supported("port") {
         flags.fixed("port", 0, "that listener has neither TLS nor authentication");
     }
+    feature_gates(draft);
+}
 
-    let gates = &draft.config.feature_gates;
-    flags.extend("feature-gates", gates.iter().map(|(name, on)| format!("{name}={}", on.value)));
-    for (name, on) in gates {
+fn feature_gates(draft: &mut Draft) {
+    let chosen = &draft.config.feature_gates;
+    let mut gates = BTreeMap::new();
+    // Streamed lists need progress reports from etcd. Without them the API ends every watch that
+    // gives no resource version with a timeout.
+    if draft.facts.programs.get(&Component::Etcd).is_some_and(|etcd| !reports_progress(&etcd.version)) {
+        let streaming = ["WatchList", "WatchListClient"].into_iter();
+        gates.extend(
+            streaming.filter(|gate| draft.program.help.is_on_by_default(gate)).map(|gate| (gate, false)),
+        );
+    }
+    for (name, on) in chosen {
+        gates.insert(&name.0, on.value);
         draft.passes_on(&name.0, Vec::new(), &on.origin);
     }
+    draft.flags.extend("feature-gates", gates.iter().map(|(name, on)| format!("{name}={on}")));
+}
+
+/// As the apiserver itself judges it.
+fn reports_progress(etcd: &Version) -> bool {
+    (Version::new(3, 4, 31)..Version::new(3, 5, 0)).contains(etcd) || *etcd >= Version::new(3, 5, 13)
 }
 
 /// Sets up a component that is a client of the API, under the user that Kubernetes' built-in roles name.
