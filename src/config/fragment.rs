@@ -27,10 +27,27 @@ impl Fragment {
 
     fn parse_with(text: &str, origin: &Locate) -> Result<Self, Diagnostic> {
         let table = DeTable::parse(text).map_err(|error| {
-            Diagnostic::error("invalid TOML").at(&origin(error.span().unwrap_or_default()), error.message())
+            let span = error.span().unwrap_or_default();
+            let diagnostic = Diagnostic::error("invalid TOML").at(&origin(span.clone()), error.message());
+            match look_alike(text, span.start) {
+                Some(name) => diagnostic
+                    .help(format!("this line has {name}, as text pasted from a web page often does")),
+                None => diagnostic,
+            }
         })?;
         Ok(Self { entries: entries(table.get_ref(), origin) })
     }
+}
+
+/// A character in the line at `offset` that the eye takes for TOML's own.
+fn look_alike(text: &str, offset: usize) -> Option<&'static str> {
+    let (before, after) = text.split_at_checked(offset)?;
+    let line = before.rsplit('\n').take(1).chain(after.lines().take(1));
+    line.flat_map(str::chars).find_map(|c| match c {
+        '\u{a0}' | '\u{200b}' | '\u{202f}' => Some("a non-breaking or invisible space"),
+        '\u{2018}'..='\u{201f}' => Some("a curly quote"),
+        _ => None,
+    })
 }
 
 type Locate<'a> = dyn Fn(Range<usize>) -> Origin + 'a;

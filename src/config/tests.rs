@@ -95,6 +95,8 @@ fn bad_values_say_what_would_do() {
         ("feature-gates.A = \"yes\"", "true or false"),
         ("supervisor.hang-timeout = 20", "with its unit"),
         ("state-dir = \"~/cluster\"", "not expanded"),
+        ("role\u{a0}= \"all\"", "non-breaking"),
+        ("role = \u{201c}all\u{201d}", "curly quote"),
         ("role = \"worker\"", "control plane only"),
         ("kubelet.args.max-pods = 1", "control plane only"),
         ("role = \"all\"\nrole = \"all\"", "duplicate key"),
