@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Puts component binaries into a folder, and nothing else on the system: Debian's etcd package
-# would start a service of its own on etcd's port, so it is unpacked rather than installed.
+# Puts component binaries into a folder, and nothing else on the system: Debian's etcd and
+# containerd packages would start services of their own, so they are unpacked rather than installed.
 #
 #   get-components.sh DIR KUBERNETES_VERSION PROGRAM...
 set -euo pipefail
@@ -11,22 +11,34 @@ shift 2
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+download() { (cd "$work" && apt-get download -qq -o APT::Sandbox::User=root "$1"); }
+
+# from_debian PACKAGE: unpacks it into $work/debian.
 from_debian() {
   command -v apt-get >/dev/null || return 1
-  cd "$work"
+  compgen -G "$work/$1_*.deb" >/dev/null && return
   # A host that has never listed its packages, or not lately, must do so first.
-  apt-get download -qq -o APT::Sandbox::User=root etcd-server 2>/dev/null ||
-    { ((EUID == 0)) && apt-get update -qq && apt-get download -qq -o APT::Sandbox::User=root etcd-server; } ||
-    return 1
-  dpkg-deb -x etcd-server_*.deb debian
+  download "$1" 2>/dev/null || { ((EUID == 0)) && apt-get update -qq && download "$1"; } || return 1
+  dpkg-deb -x "$work/$1"_*.deb "$work/debian"
+}
+
+# debian_only PROGRAM PACKAGE FOLDER
+debian_only() {
+  from_debian "$2" || { echo "error: cannot get $1; install your distribution's package $2" >&2; exit 1; }
+  sources[$1]=$work/debian/$3/$1
 }
 
 declare -A packages=() sources=()
 for program; do
   sources[$program]=$work/conda/bin/$program
   case $program in
-    etcd) if (from_debian); then sources[etcd]=$work/debian/usr/bin/etcd; else packages[etcd]=1; fi ;;
+    etcd) if from_debian etcd-server; then sources[etcd]=$work/debian/usr/bin/etcd; else packages[etcd]=1; fi ;;
+    containerd* | ctr) debian_only "$program" containerd usr/bin ;;
+    runc) debian_only runc runc usr/sbin ;;
+    ptp | host-local | portmap | loopback) debian_only "$program" containernetworking-plugins usr/lib/cni ;;
+    coredns) packages[coredns]=1 ;;
     kubectl) packages[kubernetes-client=$version]=1 ;;
+    kubelet | kube-proxy) packages[kubernetes-node=$version]=1 ;;
     *) packages[kubernetes-server=$version]=1 ;;
   esac
 done

@@ -7,7 +7,7 @@ usage() {
 usage: packaging/install.sh [OPTION]...
 
   --binary FILE            install this localkube instead of building one
-  --components DIR         take etcd, kube-* and kubectl from DIR instead of downloading them
+  --components DIR         take the components from DIR instead of downloading them
   --kubernetes-version V   download this version, even if another is installed (default 1.34.3)
   --no-start               install only
 
@@ -53,12 +53,15 @@ trap 'rm -rf "$work"' EXIT
 # Everything is gathered before anything is installed, so that a failure changes nothing.
 declare -A sources=()
 missing=()
-for program in etcd kube-apiserver kube-controller-manager kube-scheduler kubectl; do
+programs=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl)
+$has_systemd && programs+=(kubelet kube-proxy coredns containerd containerd-shim-runc-v2 ctr runc ptp host-local portmap loopback)
+# Where the service will look, which is not this user's PATH.
+search=$components_dir:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/lib/cni:/usr/libexec/cni:/opt/cni/bin
+is_present() { PATH=$search type -P "$1" >/dev/null; }
+for program in "${programs[@]}"; do
   if [[ -n $components && -f $components/$program ]]; then
     sources[$program]=$components/$program
-  elif [[ -n $version && $program == kube* ]] ||
-    # A service does not have this user's PATH.
-    ! PATH=$components_dir:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin type -P "$program" >/dev/null; then
+  elif [[ -n $version && $program == kube* ]] || ! is_present "$program"; then
     missing+=("$program")
     sources[$program]=$work/$program
   fi
@@ -75,6 +78,12 @@ if [[ -z $binary ]]; then
   say "building localkube"
   cargo install --locked --path "$source_dir" --root "$work" --no-track --quiet
   binary=$work/bin/localkube
+fi
+
+# iptables comes with libraries and starts no service, so it is installed whole.
+if $has_systemd && [[ -z $components ]] && ! is_present iptables && command -v apt-get >/dev/null; then
+  say "installing iptables"
+  "${as_owner[@]}" apt-get install -y -qq iptables >/dev/null
 fi
 
 say "installing $installed"

@@ -2,21 +2,31 @@
 
 use std::fmt;
 
+/// Each comes after those that it depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {
     Etcd,
     ApiServer,
     ControllerManager,
     Scheduler,
+    Containerd,
+    Kubelet,
+    Proxy,
+    Dns,
 }
 
 impl Component {
-    /// Each comes after those that it depends on.
-    pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+    pub const CONTROL_PLANE: [Self; 4] =
+        [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+    pub const NODE: [Self; 4] = [Self::Containerd, Self::Kubelet, Self::Proxy, Self::Dns];
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::CONTROL_PLANE.into_iter().chain(Self::NODE)
+    }
 
     /// Its name in the configuration, in JSON and in the cgroup tree.
     pub fn key(self) -> &'static str {
-        self.program().trim_start_matches("kube-")
+        if self == Self::Dns { "dns" } else { self.program().trim_start_matches("kube-") }
     }
 
     /// The name of its binary, which is also its journal identifier.
@@ -26,6 +36,10 @@ impl Component {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
+            Self::Containerd => "containerd",
+            Self::Kubelet => "kubelet",
+            Self::Proxy => "kube-proxy",
+            Self::Dns => "coredns",
         }
     }
 }

@@ -1,11 +1,10 @@
 //! Errors and warnings for people, laid out like a compiler's.
 
-use std::ffi::OsStr;
 use std::fmt::{self, Display};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use crate::origin::Origin;
+use crate::origin::{Origin, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
@@ -57,10 +56,10 @@ impl Diagnostic {
         self.severity == Severity::Error
     }
 
-    /// Orders problems as a reader meets them in the files.
-    pub fn position(&self) -> Option<(&OsStr, usize)> {
+    /// Where in a file the problem is, if it is in one.
+    pub fn place(&self) -> Option<&Span> {
         match self.labels.first()? {
-            (Origin::File(span), _) => Some((span.file.path.as_os_str(), span.bytes.start)),
+            (Origin::File(span), _) => Some(span),
             _ => None,
         }
     }

@@ -7,16 +7,21 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)
 )]
 
+mod chore;
 mod cli;
+mod cluster;
 mod component;
 mod config;
 mod diagnostic;
 mod error;
 mod host;
+mod node;
 mod origin;
 mod pki;
 mod plan;
+mod reset;
 mod runtime;
+mod sandbox;
 mod state;
 mod status;
 mod supervisor;

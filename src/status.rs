@@ -16,6 +16,8 @@ pub struct Status {
     pub cgroups: Option<String>,
     /// The full report on a failed start.
     pub error: Option<String>,
+    /// What is wrong without keeping the cluster from being ready.
+    pub problems: Vec<String>,
     pub components: IndexMap<String, ComponentStatus>,
 }
 

@@ -37,8 +37,11 @@ fn check(flags: &Flags, warnings: &mut Vec<Diagnostic>) -> Result<Plan, Error> {
     warnings.extend(loaded.warnings);
     let plan = setup::block_on(setup::plan(&loaded.config))?;
     // A running cluster holds its own ports, and one may be running where we are not allowed to ask.
-    if let Ok(None) = control::ask_status(&plan.cluster.layout) {
-        setup::check_listeners(&plan)?;
-    }
+    let running = control::ask_status(&plan.cluster.layout);
+    setup::check_listeners(&plan, |holder| match &running {
+        Ok(Some(status)) => status.components.values().any(|component| component.pid == holder),
+        Ok(None) => false,
+        Err(_) => holder.is_none(),
+    })?;
     Ok(plan)
 }

@@ -2,10 +2,12 @@
 
 mod check;
 mod config;
+mod image;
 mod kubeconfig;
 mod kubectl;
 mod plan;
 mod print;
+mod reset;
 mod run;
 mod setup;
 mod status;
@@ -48,6 +50,11 @@ enum Command {
     /// Run kubectl on this cluster
     #[command(disable_help_flag = true)]
     Kubectl(kubectl::Options),
+    /// Work with the node's container images
+    #[command(subcommand)]
+    Image(image::Command),
+    /// Delete the cluster and all that it has put on this host
+    Reset(reset::Options),
 }
 
 /// Runs the `localkube` program on this process's arguments. Call it from the main thread.
@@ -61,6 +68,8 @@ pub fn main() -> ExitCode {
         Command::Status(format) => status::run(&flags, format),
         Command::Kubeconfig => kubeconfig::run(&flags),
         Command::Kubectl(options) => kubectl::run(&flags, options),
+        Command::Image(command) => image::run(&flags, command),
+        Command::Reset(options) => reset::run(&flags, options),
     };
     result.unwrap_or_else(|error| {
         print::diagnostics(error.diagnostics());

@@ -8,7 +8,7 @@ use crate::config::{Config, Flags, Role};
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host::user;
-use crate::runtime::{self, logs::Log};
+use crate::runtime::{self, logs::Log, signals::Signals};
 use crate::state::{Layout, StateDir};
 use crate::systemd::notify;
 
@@ -32,9 +32,9 @@ pub fn run(flags: &Flags, options: &Options) -> Result<ExitCode, Error> {
 }
 
 async fn daemon(flags: &Flags, log: &mut Log) -> Result<(), Error> {
-    let began = Instant::now();
+    let (began, mut signals) = (Instant::now(), Signals::catch()?);
     notify::status("starting: reading the configuration");
-    let loaded = setup::load_config(flags)?;
+    let loaded = setup::load_config(flags).inspect_err(|error| record_refusal(flags, error))?;
     loaded.warnings.iter().for_each(|warning| log.diagnostic(warning));
     let state = open_state(&loaded.config)?;
     log.info(format!(
@@ -44,18 +44,32 @@ async fn daemon(flags: &Flags, log: &mut Log) -> Result<(), Error> {
     ));
 
     state.record_failure(None);
-    let result = start(&loaded.config, &state, log, began).await;
+    let result = start(&loaded.config, &state, log, &mut signals, began).await;
     state.record_failure(result.as_ref().err());
     result
 }
 
-async fn start(config: &Config, state: &StateDir, log: &mut Log, began: Instant) -> Result<(), Error> {
+async fn start(
+    config: &Config,
+    state: &StateDir,
+    log: &mut Log,
+    signals: &mut Signals,
+    began: Instant,
+) -> Result<(), Error> {
     notify::status("starting: asking the components what they support");
     notify::extend_timeout(config.timeouts.start);
     let plan = setup::plan(config).await?;
     plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
-    setup::check_listeners(&plan)?;
-    runtime::run(&plan, state, log, began).await
+    setup::check_listeners(&plan, |_| false)?;
+    runtime::run(&plan, state, log, signals, began).await
+}
+
+/// So that `status` does not go on showing an older failure. A folder is not made just for this.
+fn record_refusal(flags: &Flags, error: &Error) {
+    let layout = setup::find_cluster(flags).ok().map(|base| Layout::new(&base.state_dir.value));
+    if let Some(Ok(state)) = layout.filter(|layout| layout.format().exists()).map(StateDir::open) {
+        state.record_failure(Some(error));
+    }
 }
 
 fn open_state(Config { base, .. }: &Config) -> Result<StateDir, Error> {

@@ -40,13 +40,23 @@ pub async fn plan(config: &Config) -> Result<Plan, Error> {
     Ok(plan)
 }
 
-/// Refuses, before anything starts, each listener that a child would fail to bind.
-pub fn check_listeners(plan: &Plan) -> Result<(), Error> {
+/// Refuses, before anything starts, each listener that a child would fail to bind. `is_own` is
+/// asked about the process that holds a port, if that can be seen.
+pub fn check_listeners(plan: &Plan, is_own: impl Fn(Option<u32>) -> bool) -> Result<(), Error> {
     let mut problems = Vec::new();
+    let gateways: Vec<_> =
+        plan.cluster.node.iter().flat_map(|node| &node.subnets).map(|subnet| subnet.gateway).collect();
     for child in &plan.children {
         for listener in &child.listeners {
             if let Err(obstacle) = ports::try_listen(listener.socket()) {
                 let setting = match obstacle {
+                    ports::Obstacle::Taken(_, ref holder)
+                        if is_own(holder.as_ref().map(|holder| holder.pid)) =>
+                    {
+                        continue;
+                    }
+                    // The start will add this address.
+                    ports::Obstacle::ForeignAddress(address) if gateways.contains(&address) => continue,
                     ports::Obstacle::ForeignAddress(_) => &listener.address.origin,
                     _ => &listener.port.origin,
                 };

@@ -17,6 +17,10 @@ pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
     let state_dir = setup::find_cluster(flags)?.state_dir;
     let status = find(&Layout::new(&state_dir.value))
         .map_err(|error| StateError::Io(error).explain(&state_dir.origin))?;
+    // Whether or not it has been tried yet, this is what the next start will say.
+    if status.error.is_none() {
+        setup::load_config(flags).err().inspect(|error| print::diagnostics(error.diagnostics()));
+    }
     if format.json { print::json(&status) } else { print::text(&as_text(&status)) }?;
     Ok(if status.state == State::Ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -57,6 +61,7 @@ fn as_text(status: &Status) -> String {
         text.extend(component.reason.iter().map(|reason| format!("{name}: {reason}\n")));
         text.extend(component.last_exit.iter().map(|exit| format!("{name}: its last process {exit}\n")));
     }
+    text.extend(status.problems.iter().map(|problem| format!("problem: {problem}\n")));
     text
 }
 

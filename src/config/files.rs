@@ -65,7 +65,12 @@ fn load(path: PathBuf) -> Result<SourceFile, Diagnostic> {
     let mut bytes = Vec::new();
     fs_err::File::open(&path)
         .and_then(|file| file.take(MAX_FILE_SIZE.0 + 1).read_to_end(&mut bytes))
-        .map_err(Diagnostic::error)?;
+        .map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied => {
+                Diagnostic::error(error).help("use sudo, or --config with a file of your own")
+            }
+            _ => Diagnostic::error(error),
+        })?;
     if ByteSize(bytes.len() as u64) > MAX_FILE_SIZE {
         return Err(Diagnostic::error(format!("{} is larger than {MAX_FILE_SIZE}", path.display())));
     }

@@ -4,6 +4,7 @@ mod files;
 mod fragment;
 mod merged;
 mod net;
+mod node;
 mod process;
 mod reader;
 mod settings;
@@ -16,8 +17,9 @@ use std::path::{Path, PathBuf};
 
 use fragment::Fragment;
 pub use merged::Merged;
-pub use net::{DnsName, Ranges, San};
-pub use process::{Arg, CpuPercent, FlagName, Identifier, Limits, Process, Secret};
+pub use net::{BindAddress, DnsName, Ranges, San};
+pub use node::{Registry, RegistryHost};
+pub use process::{Arg, FlagName, Limits, Process, Secret};
 use reader::{Findings, Table};
 pub use settings::{Base, Config, Role, Server, Timeouts};
 use value::Entry;
@@ -75,11 +77,14 @@ pub fn load(flags: &Flags, user_state_dir: Option<&Path>) -> Result<Loaded, Erro
     interpret(layers, user_state_dir, problems)
 }
 
-/// Reads only the top-level keys, so that a slip further down does not cut users off from a running cluster.
+/// Reads only where the cluster and its binaries are. A slip that cannot have been meant for
+/// `state-dir` does not cut users off from a running cluster.
 pub fn load_base(flags: &Flags, user_state_dir: Option<&Path>) -> Result<Base, Error> {
-    let (mut layers, problems) = layers(flags);
+    let is_about_state = |key: &str| key.trim_start().to_lowercase().starts_with("state");
+    let (mut layers, mut problems) = layers(flags);
+    problems.retain(|problem| problem.place().is_none_or(|span| span.file.text.lines().any(is_about_state)));
     for layer in &mut layers {
-        layer.entries.retain(|entry| !matches!(entry.value, Value::Table(_)));
+        layer.entries.retain(|entry| entry.key == "bin-dirs" || is_about_state(&entry.key));
     }
     Ok(interpret(layers, user_state_dir, problems)?.config.base)
 }
@@ -100,10 +105,33 @@ fn interpret(
     let mut findings = Findings { problems, ..Findings::default() };
     let config = Table::read(&layers, &mut findings, Config::read);
     findings.problems.extend(findings.keys.diagnostics());
-    findings.problems.sort_by(|a, b| a.position().cmp(&b.position()));
+    findings.problems.sort_by_cached_key(|problem| {
+        problem.place().map(|span| (span.file.path.as_os_str().to_owned(), span.bytes.start))
+    });
+    findings.problems.extend(config.iter().flat_map(|config| without_effect(config, &findings.merged)));
     let warnings = refuse_errors(findings.problems)?;
     let config = config.ok_or_else(|| Error::failed("a built-in default is missing"))?;
     Ok(Loaded { config, merged: findings.merged, warnings })
+}
+
+/// Warns, since one file may well serve for both roles.
+fn without_effect(config: &Config, merged: &Merged) -> Vec<Diagnostic> {
+    let (tables, reason) = match (config.has_node(), config.has_own_runtime()) {
+        (false, _) => (node::NODE_ONLY.as_slice(), "the role \"control-plane\" has no node"),
+        (true, false) => (
+            node::OWN_RUNTIME_ONLY.as_slice(),
+            "the runtime at `containerd.endpoint` has its own configuration",
+        ),
+        (true, true) => return Vec::new(),
+    };
+    let is_within =
+        |name: &str| tables.iter().any(|table| format!("{name}.").starts_with(&format!("{table}.")));
+    let unused = merged.settings().filter(|(name, setting)| !setting.is_default() && is_within(name));
+    unused
+        .map(|(name, setting)| {
+            Diagnostic::warning(format!("`{name}` has no effect")).at(&setting.origin, reason)
+        })
+        .collect()
 }
 
 fn defaults(user_state_dir: Option<&Path>) -> Result<Fragment, Error> {

@@ -38,6 +38,31 @@ impl FromValue for NonZeroU16 {
     }
 }
 
+/// An address to listen on, with or without a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BindAddress {
+    pub ip: IpAddr,
+    pub port: Option<NonZeroU16>,
+}
+
+impl FromValue for BindAddress {
+    fn from_value(value: &Value, origin: &Origin) -> Result<Self, String> {
+        let expected = "an address such as \"127.0.0.1\", \"0.0.0.0:10249\" or \"[::]:10249\"";
+        let with_port = |text: &str| {
+            let (host, port) = text
+                .trim()
+                .rsplit_once(':')
+                .filter(|(host, _)| !host.contains(':') || host.ends_with(']'))?;
+            let host = Value::String(if host.is_empty() { "0.0.0.0" } else { host }.to_owned());
+            Some(Self { ip: IpAddr::from_value(&host, origin).ok()?, port: Some(port.parse().ok()?) })
+        };
+        match IpAddr::from_value(value, origin) {
+            Ok(ip) => Ok(Self { ip, port: None }),
+            Err(_) => with_port(value.string(expected)?).ok_or_else(|| format!("expected {expected}")),
+        }
+    }
+}
+
 /// One address range, or one of each family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ranges {

@@ -102,11 +102,15 @@ impl FromValue for Arg {
     }
 }
 
-/// The value of an environment variable. It may be a credential, so it cannot be formatted.
+/// Text that may hold a credential, and so cannot be formatted.
 #[derive(Clone, PartialEq)]
 pub struct Secret(String);
 
 impl Secret {
+    pub fn new(text: String) -> Self {
+        Self(text)
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

@@ -55,6 +55,36 @@ impl<'a, 'f> Table<'a, 'f> {
 
     pub fn table<T>(&mut self, key: &'static str, read: impl FnOnce(&mut Table<'a, '_>) -> T) -> T {
         self.findings.keys.valid(&self.path, key);
+        self.open(key, self.qualified(key)).finish(read)
+    }
+
+    /// A table of tables, whose names the user chooses.
+    pub fn tables<K, T>(
+        &mut self,
+        key: &'static str,
+        read: impl Fn(&mut Table<'a, '_>) -> T,
+    ) -> BTreeMap<K, T>
+    where
+        K: FromStr<Err = String> + Ord,
+    {
+        self.table(key, |table| {
+            let mut map = BTreeMap::new();
+            while let Some(&entry) = table.unread.first() {
+                let path = table.qualified(&Value::String(entry.key.clone()).to_string());
+                let value = table.open(&entry.key, path).finish(&read);
+                map.extend(
+                    entry
+                        .key
+                        .parse()
+                        .map_err(|reason| table.invalid_name(entry, reason))
+                        .map(|name| (name, value)),
+                );
+            }
+            map
+        })
+    }
+
+    fn open(&mut self, key: &str, path: String) -> Table<'a, '_> {
         let mut unread = Vec::new();
         for entry in self.take(key) {
             match &entry.value {
@@ -62,7 +92,7 @@ impl<'a, 'f> Table<'a, 'f> {
                 other => self.invalid(entry, other.mismatch("a table")),
             }
         }
-        Table { path: self.qualified(key), unread, findings: self.findings }.finish(read)
+        Table { path, unread, findings: self.findings }
     }
 
     /// A table whose keys the user chooses.
@@ -84,24 +114,11 @@ impl<'a, 'f> Table<'a, 'f> {
                     Ok(name) => {
                         map.extend(table.convert(&name.to_string(), entry).map(|value| (name, value)))
                     }
-                    Err(reason) => {
-                        let title = format!("invalid name in [{}]", table.path);
-                        table.findings.problems.push(Diagnostic::error(title).at(&entry.key_origin, reason));
-                    }
+                    Err(reason) => table.invalid_name(entry, reason),
                 }
             }
             map
         })
-    }
-
-    /// Refuses a key that is known but cannot take effect.
-    pub fn refuse(&mut self, key: &str, reason: &str) {
-        for entry in self.take(key) {
-            if entry.value != Value::Table(Vec::new()) {
-                let title = format!("`{}` cannot be applied", self.qualified(key));
-                self.findings.problems.push(Diagnostic::error(title).at(&entry.key_origin, reason));
-            }
-        }
     }
 
     fn take(&mut self, key: &str) -> Vec<&'a Entry> {
@@ -118,6 +135,11 @@ impl<'a, 'f> Table<'a, 'f> {
     fn invalid(&mut self, entry: &Entry, reason: String) {
         let title = format!("invalid value for `{}`", self.qualified(&entry.key));
         self.findings.problems.push(Diagnostic::error(title).at(&entry.origin, reason));
+    }
+
+    fn invalid_name(&mut self, entry: &Entry, reason: String) {
+        let title = format!("invalid name in [{}]", self.path);
+        self.findings.problems.push(Diagnostic::error(title).at(&entry.key_origin, reason));
     }
 
     fn qualified(&self, key: &str) -> String {

@@ -7,13 +7,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::net::{DnsName, Ranges, San};
+use super::node::{Containerd, Dns, Folder, Node, Proxy, Registry, RegistryHost};
 use super::process::{Identifier, Process};
 use super::reader::Table;
 use super::value::{FromValue, Value};
 use crate::component::Component;
 use crate::origin::{Origin, Sourced};
-
-const NO_NODE: &str = "this release runs the control plane only, with no node";
 
 #[derive(Debug)]
 pub struct Config {
@@ -26,6 +25,15 @@ pub struct Config {
     pub apiserver: ApiServer,
     pub controller_manager: Server,
     pub scheduler: Server,
+    pub containerd: Containerd,
+    pub registries: BTreeMap<RegistryHost, Registry>,
+    pub kubelet: Server,
+    pub proxy: Proxy,
+    pub dns: Dns,
+    pub images: Folder,
+    pub manifests: Folder,
+    pub storage: bool,
+    pub load_balancer: bool,
 }
 
 /// The top-level keys, which say what runs and where it is.
@@ -43,17 +51,12 @@ pub enum Role {
 }
 
 #[derive(Debug)]
-pub struct Node {
-    pub name: Option<Sourced<DnsName>>,
-    pub ip: Option<Sourced<IpAddr>>,
-}
-
-#[derive(Debug)]
 pub struct Network {
     pub service_cidr: Sourced<Ranges>,
     pub pod_cidr: Sourced<Ranges>,
     pub dns_domain: Sourced<DnsName>,
     pub dns_ip: Option<Sourced<IpAddr>>,
+    pub cni: Sourced<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +67,8 @@ pub struct Timeouts {
     pub hang: Duration,
     /// How long a child has between SIGTERM and SIGKILL.
     pub stop: Duration,
+    /// The longest grace period that a pod gets when the service stops.
+    pub pod_stop: Duration,
 }
 
 /// A component that listens on one address.
@@ -92,9 +97,7 @@ pub struct ApiServer {
 
 impl Config {
     pub(super) fn read(top: &mut Table) -> Option<Self> {
-        for table in ["containerd", "kubelet", "proxy", "dns"] {
-            top.refuse(table, NO_NODE);
-        }
+        let switch = |table: &mut Table| Some(table.get::<bool>("enabled")?.value);
         Some(Self {
             base: Base {
                 role: top.get("role")?,
@@ -109,7 +112,37 @@ impl Config {
             apiserver: top.table(Component::ApiServer.key(), ApiServer::read)?,
             controller_manager: top.table(Component::ControllerManager.key(), Server::read)?,
             scheduler: top.table(Component::Scheduler.key(), Server::read)?,
+            containerd: top.table(Component::Containerd.key(), Containerd::read),
+            registries: top.tables("registry", Registry::read),
+            kubelet: top.table(Component::Kubelet.key(), Server::read)?,
+            proxy: top.table(Component::Proxy.key(), Proxy::read)?,
+            dns: top.table(Component::Dns.key(), Dns::read)?,
+            images: top.table("images", Folder::read)?,
+            manifests: top.table("manifests", Folder::read)?,
+            storage: top.table("storage", switch)?,
+            load_balancer: top.table("load-balancer", switch)?,
         })
+    }
+
+    pub fn has_node(&self) -> bool {
+        self.base.role.value == Role::All
+    }
+
+    /// Those that are to run.
+    pub fn components(&self) -> impl Iterator<Item = Component> {
+        Component::all().filter(|component| match component {
+            Component::Containerd => self.has_own_runtime(),
+            other => self.has_node() || Component::CONTROL_PLANE.contains(other),
+        })
+    }
+
+    pub fn has_own_runtime(&self) -> bool {
+        self.has_node() && self.containerd.endpoint.is_none()
+    }
+
+    /// A runtime that is already there has its own network configuration.
+    pub fn has_own_network(&self) -> bool {
+        self.has_own_runtime() && self.network.cni.value
     }
 
     pub fn process(&self, component: Component) -> &Process {
@@ -118,14 +151,11 @@ impl Config {
             Component::ApiServer => &self.apiserver.server.process,
             Component::ControllerManager => &self.controller_manager.process,
             Component::Scheduler => &self.scheduler.process,
+            Component::Containerd => &self.containerd.process,
+            Component::Kubelet => &self.kubelet.process,
+            Component::Proxy => &self.proxy.process,
+            Component::Dns => &self.dns.process,
         }
-    }
-}
-
-impl Node {
-    fn read(table: &mut Table) -> Self {
-        table.refuse("labels", NO_NODE);
-        Self { name: table.get("name"), ip: table.get("ip") }
     }
 }
 
@@ -136,6 +166,7 @@ impl Network {
             pod_cidr: table.get("pod-cidr")?,
             dns_domain: table.get("dns-domain")?,
             dns_ip: table.get("dns-ip"),
+            cni: table.get("cni")?,
         })
     }
 }
@@ -146,6 +177,7 @@ impl Timeouts {
             start: table.get("start-timeout")?.value,
             hang: table.get("hang-timeout")?.value,
             stop: table.get("stop-timeout")?.value,
+            pod_stop: table.get("pod-stop-timeout")?.value,
         })
     }
 }
@@ -181,7 +213,7 @@ impl FromValue for Role {
         match value.string(expected)? {
             "all" => Ok(Self::All),
             "control-plane" => Ok(Self::ControlPlane),
-            "worker" => Err(NO_NODE.to_owned()),
+            "worker" => Err("this release cannot join another cluster".to_owned()),
             _ => Err(format!("expected {expected}")),
         }
     }

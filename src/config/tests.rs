@@ -97,8 +97,12 @@ fn bad_values_say_what_would_do() {
         ("state-dir = \"~/cluster\"", "not expanded"),
         ("role\u{a0}= \"all\"", "non-breaking"),
         ("role = \u{201c}all\u{201d}", "curly quote"),
-        ("role = \"worker\"", "control plane only"),
-        ("kubelet.args.max-pods = 1", "control plane only"),
+        ("role = \"worker\"", "cannot join"),
+        ("proxy.metrics-bind-address = \"0.0.0.0:0\"", "0.0.0.0:10249"),
+        ("node.labels.a = \"b,c=d\"", "up to 63"),
+        ("[registry.docker.io]", "in quotes"),
+        ("registry.\"../a\".username = \"a\"", "expected a host"),
+        ("registry.a.mirrors = [\"a.test\"]", "expected a URL"),
         ("role = \"all\"\nrole = \"all\"", "duplicate key"),
     ] {
         let report = refusal(read(&[text]));
@@ -115,6 +119,16 @@ fn a_flag_has_one_name_however_it_is_spelled() {
 }
 
 #[test]
+fn a_setting_without_effect_is_pointed_out() {
+    for (text, key) in [
+        ("role = \"control-plane\"\nkubelet.args.max-pods = 1\ndns.port = 53", "`kubelet.args.max-pods`"),
+        ("containerd.endpoint = \"/a\"\nregistry.a.mirrors = \"http://b\"", "`registry.\"a\".mirrors`"),
+    ] {
+        assert!(read(&[text]).unwrap().warnings[0].summary().starts_with(&format!("{key} has no effect")));
+    }
+}
+
+#[test]
 fn a_version_number_is_passed_on_as_typed() {
     let config = read(&["apiserver.args.emulated-version = 1.30"]).unwrap().config;
     assert_eq!(config.apiserver.server.process.args["emulated-version"].value.0, ["1.30"]);
@@ -126,6 +140,7 @@ fn a_diagnostic_never_quotes_an_env_line() {
         "[etcd.env]\nA = 1\nTOKEN = hunter2",
         "[etcd]\nenv = { TOKEN = [\"hunter2\"] }",
         "etcd.env.TOKEN = \"hunter2",
+        "[registry.a]\npassword = hunter2",
     ] {
         let report = refusal(read(&[text]));
         assert!(!report.contains("hunter2") && report.contains("/etc/localkube.toml:"), "{report}");
@@ -191,10 +206,16 @@ fn unreadable_files_are_refused_by_name() {
 }
 
 #[test]
-fn a_slip_inside_a_table_does_not_hide_the_cluster_from_clients() {
+fn only_a_slip_about_the_state_folder_hides_the_cluster_from_clients() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "state-dir = \"/s\"\n[apiserver]\nprot = 1").unwrap();
     assert_eq!(load_base(&flags(file.path()), None).unwrap().state_dir.value, Path::new("/s"));
+    for slip in ["port = 1", "[apiserver]\nport = "] {
+        fs::write(&file, slip).unwrap();
+        assert!(load_base(&flags(file.path()), None).unwrap().state_dir.is_default());
+    }
+    fs::write(&file, "state-dir = /s").unwrap();
+    assert!(refusal(load_base(&flags(file.path()), None)).contains("invalid TOML"));
     fs::write(&file, "state_dir = \"/s\"").unwrap();
     assert!(refusal(load_base(&flags(file.path()), None)).contains("did you mean `state-dir`?"));
 }
@@ -214,10 +235,15 @@ fn the_shipped_file_shows_every_default() {
 #[test]
 fn the_reference_names_every_key() {
     let mut findings = Findings::default();
-    Table::read(&[defaults(None).unwrap()], &mut findings, Config::read).unwrap();
+    Table::read(
+        &[defaults(None).unwrap(), Fragment::built_in("[registry.a]").unwrap()],
+        &mut findings,
+        Config::read,
+    )
+    .unwrap();
     let reference = include_str!("../../docs/configuration.md");
     for (table, key) in findings.keys.valid_keys() {
-        let spellings = [format!("`{key}`"), format!("`[{key}]`"), format!(".{key}]`")];
+        let spellings = [format!("`{key}`"), format!("`[{key}]`"), format!(".{key}]`"), format!("`[{key}.")];
         assert!(spellings.iter().any(|spelling| reference.contains(spelling)), "{table}.{key}");
     }
 }

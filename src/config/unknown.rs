@@ -56,8 +56,10 @@ impl KeyLedger {
             Diagnostic::error(format!("unknown {kind} `{}`", qualified(table, key))).at(origin, label);
         if !homes.is_empty() {
             diagnostic.help(format!("`{key}` is valid {}", homes.join(", ")))
-        } else if !is_table && Component::ALL.iter().any(|component| component.key() == table) {
+        } else if !is_table && Component::all().any(|component| component.key() == table) {
             diagnostic.help(format!("a flag of the program itself goes in [{table}.args]"))
+        } else if *is_table && table.starts_with("registry.") {
+            diagnostic.help("put a registry's name in quotes, as in [registry.\"example.com\"]")
         } else {
             diagnostic
         }

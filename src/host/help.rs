@@ -44,7 +44,10 @@ fn flag(line: &str) -> Option<(String, bool)> {
     }
     let mut words = rest.split(' ');
     let name = words.next().filter(|name| !name.is_empty())?;
-    Some((name.replace('_', "-"), matches!(words.next(), Some("stringArray" | "namedCertKey"))))
+    Some((
+        name.trim_end_matches(',').replace('_', "-"),
+        matches!(words.next(), Some("stringArray" | "namedCertKey")),
+    ))
 }
 
 /// Reads `kube:Name=true|false (BETA - default=true)`, where old versions have no `kube:`.

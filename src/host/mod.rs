@@ -1,37 +1,48 @@
 //! What is observed on the host. Nothing here changes it.
 
-mod addresses;
+pub mod folder;
 mod help;
+pub mod network;
+mod node;
 pub mod ports;
 mod programs;
+pub mod resources;
+mod search;
 pub mod user;
 
 use std::collections::BTreeMap;
 
 pub use help::Help;
-pub use programs::{Program, locate};
+use network::HostNetwork;
+pub use node::{Firewall, NodeFacts, RuntimeFacts};
+pub use programs::Program;
+pub use search::locate;
 
 use crate::component::Component;
 use crate::config::{Config, DnsName};
-use crate::error::Error;
+use crate::error::{Error, refuse_errors};
 
 #[derive(Debug)]
 pub struct Facts {
     /// `None` if the host's name cannot go into a certificate.
     pub hostname: Option<DnsName>,
-    /// Those that other hosts can reach, with the default route's first.
-    pub addresses: Vec<std::net::IpAddr>,
+    pub network: HostNetwork,
     pub programs: BTreeMap<Component, Program>,
+    /// If the role has a node.
+    pub node: Option<NodeFacts>,
 }
 
 impl Facts {
+    /// Names every missing prerequisite at once.
     pub async fn gather(config: &Config) -> Result<Self, Error> {
-        let (programs, addresses) = tokio::join!(programs::inspect_all(config), addresses::list());
-        Ok(Self {
-            hostname: nix::unistd::gethostname().ok().and_then(|name| name.to_str()?.parse().ok()),
-            addresses: addresses
-                .map_err(|error| Error::failed(format!("cannot list this host's addresses: {error}")))?,
-            programs: programs?,
-        })
+        let mut problems = Vec::new();
+        let (programs, network) =
+            tokio::join!(programs::inspect_all(config, &mut problems), HostNetwork::read());
+        let node =
+            if config.has_node() { Some(NodeFacts::gather(config, &mut problems).await) } else { None };
+        refuse_errors(problems)?;
+        let hostname =
+            nix::unistd::gethostname().ok().and_then(|name| name.to_str()?.replace('_', "-").parse().ok());
+        Ok(Self { hostname, network: network?, programs, node })
     }
 }

@@ -1,23 +1,17 @@
-//! Finds the components' binaries and asks each what it is and what it supports.
+//! Asks each component's binary what it is and what it supports.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use nix::unistd::{AccessFlags, access};
 use semver::Version;
 
-use super::{Help, user};
+use super::{Help, locate};
 use crate::component::Component;
 use crate::config::{Config, FlagName};
 use crate::diagnostic::Diagnostic;
-use crate::error::{Error, refuse_errors};
-
-/// Where the installer puts the components.
-const SYSTEM_COMPONENTS_DIR: &str = "/usr/local/lib/localkube/bin";
 
 #[derive(Debug)]
 pub struct Program {
@@ -28,47 +22,19 @@ pub struct Program {
     pub unknown_flags: BTreeSet<FlagName>,
 }
 
-pub fn locate(name: &str, bin_dirs: &[PathBuf]) -> Result<PathBuf, Diagnostic> {
-    let mut own_dirs = bin_dirs.to_vec();
-    own_dirs.extend(user::components_dir());
-    own_dirs.push(SYSTEM_COMPONENTS_DIR.into());
-    let path = env::var_os("PATH").unwrap_or_default();
-    let dirs = own_dirs.iter().cloned().chain(env::split_paths(&path).filter(|dir| dir.is_absolute()));
-    match dirs.map(|dir| dir.join(name)).find(|candidate| candidate.is_file()) {
-        Some(found) if access(&found, AccessFlags::X_OK).is_ok() => Ok(found),
-        // Going on to the next folder would run another version than the one that was put here.
-        Some(found) => Err(Diagnostic::error(format!("{} is not executable", found.display()))
-            .help(format!("run `chmod +x {}`", found.display()))),
-        None => {
-            let searched: Vec<_> = own_dirs.iter().map(|dir| dir.to_string_lossy()).collect();
-            let package = match name {
-                "etcd" => "Debian's package etcd-server",
-                "kubectl" => "conda-forge's package kubernetes-client",
-                _ => "conda-forge's package kubernetes-server",
-            };
-            Err(Diagnostic::error(format!("{name} was not found"))
-                .note(format!("looked in {} and PATH", searched.join(", ")))
-                .help(format!(
-                    "packaging/install.sh gets it; or take it from {package} and add its folder to `bin-dirs`"
-                )))
-        }
-    }
-}
-
-pub async fn inspect_all(config: &Config) -> Result<BTreeMap<Component, Program>, Error> {
+pub async fn inspect_all(config: &Config, problems: &mut Vec<Diagnostic>) -> BTreeMap<Component, Program> {
     let bin_dirs = &config.base.bin_dirs;
-    let mut problems = Vec::new();
     for dir in bin_dirs.value.iter().filter(|dir| !dir.is_dir()) {
         let label = format!("{} is not a folder", dir.display());
         problems.push(Diagnostic::error("invalid value for `bin-dirs`").at(&bin_dirs.origin, label));
     }
-    let mut programs = BTreeMap::new();
-    let results = join_all(Component::ALL.map(|component| inspect(component, config))).await;
-    for (component, result) in Component::ALL.into_iter().zip(results) {
-        programs.extend(result.map_err(|problem| problems.push(problem)).map(|program| (component, program)));
-    }
-    refuse_errors(problems)?;
-    Ok(programs)
+    let results = join_all(config.components().map(|component| inspect(component, config))).await;
+    let programs = config.components().zip(results);
+    programs
+        .filter_map(|(component, result)| {
+            Some((component, result.map_err(|problem| problems.push(problem)).ok()?))
+        })
+        .collect()
 }
 
 async fn inspect(component: Component, config: &Config) -> Result<Program, Diagnostic> {
@@ -118,12 +84,10 @@ async fn ask(path: &Path, args: &[&str], patience: Duration) -> Result<String, D
     }
 }
 
-/// Reads `Kubernetes v1.34.3` or `etcd Version: 3.5.16`. A vendor's or pre-release suffix is dropped,
-/// so that 1.31.0-rc.1 compares as 1.31.
+/// The first three numbers with dots between. A vendor's or pre-release suffix is dropped, so that
+/// 1.31.0-rc.1 compares as 1.31.
 fn parse_version(text: &str) -> Option<Version> {
-    let word = text.lines().next()?.split_whitespace().last()?;
-    let Version { major, minor, patch, .. } = word.trim_start_matches('v').parse().ok()?;
-    Some(Version::new(major, minor, patch))
+    text.lines().next()?.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| word.parse().ok())
 }
 
 #[cfg(test)]
@@ -137,6 +101,11 @@ mod tests {
             parse_version("etcd Version: 3.5.16\nGo Version: go1.24.0\n"),
             Some(Version::new(3, 5, 16))
         );
+        assert_eq!(
+            parse_version("containerd example.com/containerd/v2 1.6.20~ds1 1.6.20"),
+            Some(Version::new(1, 6, 20))
+        );
+        assert_eq!(parse_version("CoreDNS-1.8.4"), Some(Version::new(1, 8, 4)));
         assert_eq!(parse_version("usage: true"), None);
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use semver::Version;
 
-use super::identity::Access;
 use super::listener::Listener;
+use super::probe::Probe;
 use crate::component::Component;
-use crate::config::{Identifier, Limits, Secret};
-use crate::origin::{Origin, Sourced};
+use crate::config::{Limits, Secret};
+use crate::origin::Origin;
 
 #[derive(Debug)]
 pub struct Child {
@@ -18,7 +18,7 @@ pub struct Child {
     pub program: PathBuf,
     pub version: Version,
     pub args: Vec<String>,
-    pub env: BTreeMap<Identifier, Sourced<Secret>>,
+    pub env: BTreeMap<String, Secret>,
     pub limits: Limits,
     pub needs: Vec<Component>,
     pub listeners: Vec<Listener>,
@@ -36,34 +36,6 @@ impl Child {
             .chain(self.args.iter().cloned())
             .collect()
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct Probe {
-    pub access: Access,
-    /// Succeeds when the child is usable.
-    pub ready_path: &'static str,
-    /// Fails when only a restart can help. Without it, any answer is a sign of life.
-    pub live_path: Option<&'static str>,
-    pub awaits: Option<DefaultServiceAccount>,
-}
-
-impl Probe {
-    pub fn new(access: Access, ready_path: &'static str) -> Self {
-        Self { access, ready_path, live_path: None, awaits: None }
-    }
-
-    pub fn url(&self) -> String {
-        self.access.server.url() + self.ready_path
-    }
-}
-
-/// No pod is admitted until this exists.
-#[derive(Clone, Debug)]
-pub struct DefaultServiceAccount {
-    pub api: Access,
-    /// Old versions also refuse pods until the account has a token Secret.
-    pub with_token: bool,
 }
 
 /// Something that the user gave a child, and so a suspect if the child refuses to start.

@@ -6,11 +6,14 @@ use indexmap::IndexSet;
 
 use super::listener::Listener;
 use super::network::Network;
+use super::node::{Node, candidate_addresses, of_family};
 use super::overrides::Overrides;
 use crate::config::{Config, San};
 use crate::diagnostic::Diagnostic;
 use crate::host::Facts;
 use crate::state::{Layout, Stored};
+
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 #[derive(Debug)]
 pub struct Cluster {
@@ -18,6 +21,7 @@ pub struct Cluster {
     pub api: Listener,
     pub etcd: Listener,
     pub network: Network,
+    pub node: Option<Node>,
     /// The address that the API tells other hosts and pods to use.
     pub advertise: IpAddr,
     /// The names in the API's certificate.
@@ -41,52 +45,62 @@ impl Cluster {
             Network::resolve(config, stored, overrides).map_err(|problem| overrides.problems.push(problem));
         let (api, network) = (api.ok()?, network.ok()?);
 
-        let advertise = match overrides.get(&config.apiserver.server.process, "advertise-address") {
-            Some(arg) => arg.value,
-            None if !api.is_wildcard() => api.address.value,
-            None => {
-                config.node.ip.as_ref().map_or_else(|| host_address(facts, network.api_ip), |ip| ip.value)
-            }
+        let node_name = config.node.name.as_ref().map(|name| name.value.to_string());
+        let node_name =
+            node_name.or(stored.node_name.clone()).or(facts.hostname.as_ref().map(ToString::to_string));
+        let node =
+            facts.node.as_ref().map(|host| Node::resolve(config, facts, host, node_name.clone(), &network));
+        let node = node.transpose().map_err(|problem| overrides.problems.push(problem)).ok()?;
+
+        let advertise = match (overrides.get(&config.apiserver.server.process, "advertise-address"), &node) {
+            (Some(arg), _) => arg.value,
+            _ if !api.is_wildcard() => api.address.value,
+            (_, Some(node)) => node.ip,
+            // The API insists on an address of the service range's first family.
+            _ => of_family(network.api_ip, candidate_addresses(config, facts).chain(LOOPBACK))
+                .unwrap_or(network.api_ip),
         };
-        let node_name = config.node.name.as_ref().map(|name| &name.value).or(facts.hostname.as_ref());
 
         let mut sans: IndexSet<San> = ["kubernetes", "kubernetes.default", "kubernetes.default.svc"]
             .into_iter()
             .map(str::to_owned)
             .chain([format!("kubernetes.default.svc.{}", network.dns_domain)])
-            .chain(node_name.map(ToString::to_string))
+            .chain(node_name)
             .map(San::Dns)
             .collect();
         sans.extend(
             [network.api_ip, advertise]
                 .into_iter()
-                .chain(config.node.ip.as_ref().map(|ip| ip.value))
+                .chain(config.node.ip.iter().flat_map(|ip| ip.value.clone()))
                 .map(San::Ip),
         );
         sans.extend(names_of(&api, facts));
         sans.extend(config.apiserver.extra_sans.value.iter().cloned());
 
         let layout = Layout::new(&config.base.state_dir.value);
-        Some(Self { layout, api, etcd, network, advertise, sans: sans.into_iter().collect() })
+        Some(Self { layout, api, etcd, network, node, advertise, sans: sans.into_iter().collect() })
     }
-}
 
-/// The API insists on advertising an address of the service range's first family.
-fn host_address(facts: &Facts, api_ip: IpAddr) -> IpAddr {
-    let loopback = if api_ip.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
-    facts.addresses.iter().copied().find(|address| address.is_ipv4() == api_ip.is_ipv4()).unwrap_or(loopback)
+    pub(super) fn to_store(&self, before: &Stored) -> Stored {
+        let service_cidr = self.network.services.value.iter().collect();
+        match &self.node {
+            Some(node) => Stored {
+                service_cidr,
+                pod_cidr: self.network.pods.value.iter().collect(),
+                node_name: Some(node.name.clone()),
+            },
+            None => Stored { service_cidr, ..before.clone() },
+        }
+    }
 }
 
 /// The names under which clients reach a listener. Loopback is always among them, for tunnels.
 pub fn names_of(listener: &Listener, facts: &Facts) -> Vec<San> {
     let bound = if listener.is_wildcard() {
-        facts.addresses.as_slice()
+        facts.network.addresses.as_slice()
     } else {
         std::slice::from_ref(&listener.address.value)
     };
-    let addresses: IndexSet<IpAddr> = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
-        .into_iter()
-        .chain(bound.iter().copied())
-        .collect();
+    let addresses: IndexSet<IpAddr> = LOOPBACK.into_iter().chain(bound.iter().copied()).collect();
     std::iter::once(San::Dns("localhost".to_owned())).chain(addresses.into_iter().map(San::Ip)).collect()
 }

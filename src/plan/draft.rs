@@ -1,17 +1,21 @@
 //! A child while its component's file is describing it.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use semver::Version;
+use serde_json::Value;
 
-use super::child::{Child, Probe, UserSetting};
+use super::child::{Child, UserSetting};
 use super::cluster::Cluster;
+use super::environment;
 use super::flags::Flags;
 use super::identity::{Access, Authority, Kubeconfig, Leaf};
 use super::listener::Listener;
 use super::overrides::Overrides;
+use super::probe::Probe;
 use crate::component::Component;
-use crate::config::Config;
+use crate::config::{Config, Secret};
 use crate::diagnostic::Diagnostic;
 use crate::host::{Facts, Program};
 use crate::origin::Origin;
@@ -22,6 +26,10 @@ use crate::state::KeyPairPaths;
 pub struct Wanted {
     pub leaves: Vec<Leaf>,
     pub kubeconfigs: Vec<Kubeconfig>,
+    /// Configuration files, which may hold credentials.
+    pub files: Vec<(PathBuf, Secret)>,
+    /// Objects that the components need in the API.
+    pub objects: Vec<Value>,
 }
 
 impl Wanted {
@@ -94,6 +102,34 @@ impl Draft<'_> {
         self.wanted.access(self.cluster, server, client)
     }
 
+    /// Returns the path that the file will have.
+    pub fn file(&mut self, name: &str, contents: String) -> PathBuf {
+        let path = self.cluster.layout.generated().join(name);
+        self.wanted.files.push((path.clone(), Secret::new(contents)));
+        path
+    }
+
+    pub fn json_file(&mut self, name: &str, document: &Value) -> PathBuf {
+        self.file(name, format!("{document:#}\n"))
+    }
+
+    pub fn toml_file(&mut self, name: &str, document: &Value) -> PathBuf {
+        let text = toml::to_string(document)
+            .map_err(|error| self.problems.push(Diagnostic::error(format!("cannot write {name}: {error}"))));
+        self.file(name, text.unwrap_or_default())
+    }
+
+    /// For a child that needs nothing and listens nowhere; the base that each component adds to.
+    pub fn supervision(&self, probe: Probe) -> Supervision {
+        Supervision {
+            needs: Vec::new(),
+            listeners: Vec::new(),
+            probe,
+            stop_timeout: self.config.timeouts.stop,
+            false_alarms: &[],
+        }
+    }
+
     /// Records that a setting outside the component's own table reaches it, under the name that
     /// the component knows it by.
     pub fn passes_on(&mut self, name: &str, values: Vec<String>, origin: &Origin) {
@@ -116,7 +152,7 @@ impl Draft<'_> {
             program: self.program.path.clone(),
             version: self.program.version.clone(),
             args: self.flags.finish(self.problems),
-            env: process.env.clone(),
+            env: environment::of(self.component, process, self.cluster, self.facts),
             limits: process.limits.clone(),
             needs,
             listeners,

@@ -68,6 +68,12 @@ impl Leaf {
         Self { sans, is_client: false, ..Self::client(name, authority, name) }
     }
 
+    /// The daemon is an administrator because it must see why the API is not ready before any role
+    /// exists, and applies users' manifests; it holds the CA's key in any case.
+    pub fn daemon() -> Self {
+        Self::administrator("localkube-client", "localkube")
+    }
+
     pub fn administrator(name: &str, user: &str) -> Self {
         Self { group: Some("system:masters"), ..Self::client(name, Authority::Cluster, user) }
     }

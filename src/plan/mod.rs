@@ -1,25 +1,33 @@
 //! Configuration, facts and stored state become a [`Plan`]. Nothing here does I/O.
 
+mod addons;
 mod child;
 mod cluster;
 mod component;
 mod draft;
+mod environment;
 mod flags;
 pub mod identity;
 mod listener;
 mod network;
+mod node;
 mod overrides;
+mod probe;
 #[cfg(test)]
 pub mod tests;
 
-pub use child::{Child, DefaultServiceAccount, Probe, UserSetting};
+pub use addons::{Addons, Images};
+pub use child::{Child, UserSetting};
 pub use cluster::Cluster;
 use draft::{Draft, Wanted};
 use flags::Flags;
-use identity::{Kubeconfig, Leaf};
+use identity::{Access, Kubeconfig, Leaf};
+pub use listener::Endpoint;
+pub use node::Node;
+pub use probe::{Check, Probe};
 
 use crate::component::Component;
-use crate::config::{Config, Timeouts};
+use crate::config::{Config, Secret, Timeouts};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
 use crate::host::Facts;
@@ -32,6 +40,14 @@ pub struct Plan {
     pub children: Vec<Child>,
     pub leaves: Vec<Leaf>,
     pub kubeconfigs: Vec<Kubeconfig>,
+    pub files: Vec<(std::path::PathBuf, Secret)>,
+    /// What the components need in the API.
+    pub objects: Vec<serde_json::Value>,
+    /// The daemon's own way to the API.
+    pub api: Access,
+    pub addons: Addons,
+    /// What the state folder must remember once this plan has put data in it.
+    pub to_store: Stored,
     pub timeouts: Timeouts,
     pub warnings: Vec<Diagnostic>,
 }
@@ -65,7 +81,7 @@ impl Plan {
                 user_settings: Vec::new(),
             };
             let supervision = component::describe(&mut draft);
-            children.push(draft.finish(supervision));
+            children.extend(supervision.map(|supervision| draft.finish(supervision)));
         }
 
         let listeners = children
@@ -73,16 +89,25 @@ impl Plan {
             .flat_map(|child| child.listeners.iter().map(|listener| (child.component, listener)));
         problems.extend(listener::clashes(&listeners.collect::<Vec<_>>()));
         let warnings = refuse_errors(problems)?;
-        let Wanted { leaves, kubeconfigs } = wanted;
-        Ok(Self { cluster, children, leaves, kubeconfigs, timeouts: config.timeouts, warnings })
+        let api = wanted.access(&cluster, &cluster.api, Leaf::daemon());
+        let Wanted { leaves, kubeconfigs, files, objects } = wanted;
+        let (addons, to_store) = (Addons::resolve(config, facts, &cluster), cluster.to_store(stored));
+        Ok(Self {
+            cluster,
+            children,
+            leaves,
+            kubeconfigs,
+            files,
+            objects,
+            api,
+            addons,
+            to_store,
+            timeouts: config.timeouts,
+            warnings,
+        })
     }
 
     pub fn child(&self, component: Component) -> Option<&Child> {
         self.children.iter().find(|child| child.component == component)
-    }
-
-    /// What the state folder must remember once this plan has put data in it.
-    pub fn to_store(&self) -> Stored {
-        Stored { service_cidr: self.cluster.network.services.value.iter().collect() }
     }
 }

@@ -33,7 +33,8 @@ impl Network {
         }
         let pods = overrides.apply(controller_manager, "cluster-cidr", config.network.pod_cidr.clone());
         overrides.problems.extend(overlap(&services, &pods));
-        overrides.problems.extend(change_since_first_start(&services, stored));
+        overrides.problems.extend(change_since_first_start("service", &services, &stored.service_cidr));
+        overrides.problems.extend(change_since_first_start("pod", &pods, &stored.pod_cidr));
 
         let range = services.value.primary;
         // The tenth address by convention; the second in a range too small to have a tenth.
@@ -59,7 +60,7 @@ impl Network {
     }
 }
 
-fn host(range: IpNet, number: u8) -> Option<IpAddr> {
+pub(super) fn host(range: IpNet, number: u8) -> Option<IpAddr> {
     let address = match range.network() {
         IpAddr::V4(base) => Ipv4Addr::from_bits(base.to_bits().checked_add(number.into())?).into(),
         IpAddr::V6(base) => Ipv6Addr::from_bits(base.to_bits().checked_add(number.into())?).into(),
@@ -82,18 +83,25 @@ fn overlap(services: &Sourced<Ranges>, pods: &Sourced<Ranges>) -> Option<Diagnos
     )
 }
 
-/// Existing Services would be left with addresses outside the range.
-fn change_since_first_start(services: &Sourced<Ranges>, stored: &Stored) -> Option<Diagnostic> {
-    if stored.service_cidr.is_empty() || services.value.iter().eq(stored.service_cidr.iter().copied()) {
+/// Existing Services, or the node, would be left with addresses outside the range.
+fn change_since_first_start(kind: &str, ranges: &Sourced<Ranges>, original: &[IpNet]) -> Option<Diagnostic> {
+    if original.is_empty() || ranges.value.iter().eq(original.iter().copied()) {
         return None;
     }
-    let original: Vec<_> = stored.service_cidr.iter().map(IpNet::to_string).collect();
+    let original: Vec<_> = original.iter().map(IpNet::to_string).collect();
     Some(
-        Diagnostic::error("the service range of an existing cluster cannot change")
-            .at(&services.origin, format!("this is {}", services.value))
+        Diagnostic::error(format!("the {kind} range of an existing cluster cannot change"))
+            .at(&ranges.origin, format!("this is {}", ranges.value))
             .help(format!(
-                "set `network.service-cidr` back to \"{}\", or use a new `state-dir`",
+                "set `network.{kind}-cidr` back to \"{}\", or delete the cluster with `localkube reset`",
                 original.join(",")
             )),
     )
+}
+
+/// Kubernetes' usual share for a node, brought within what it accepts: no larger than the whole
+/// range, and at most 2^16 of them.
+pub(super) fn node_prefix(range: IpNet) -> u8 {
+    let usual = if range.addr().is_ipv4() { 24 } else { 64 };
+    usual.clamp(range.prefix_len(), range.prefix_len() + 16)
 }

@@ -3,31 +3,37 @@
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::children::Children;
+use super::chores::Chores;
 use super::exit::{seconds, with_last_lines};
 use super::logs::{Level, Log};
+use super::signals::{Request, Signals};
 use super::{control, overview};
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::node::pods;
 use crate::plan::Plan;
 use crate::state::StateDir;
-use crate::supervisor::{Action, Event, News, Restart, Spec, StartFailure, Supervisor};
+use crate::supervisor::{Action, Condition, Event, News, Phase, Restart, Spec, StartFailure, Supervisor};
+use crate::systemd::manager::Manager;
 use crate::systemd::notify;
+use tokio::task::JoinSet;
 
 pub struct Executor<'a> {
     pub plan: &'a Plan,
     pub state: &'a StateDir,
     pub log: &'a mut Log,
     pub children: Children,
+    pub chores: Chores,
     pub began: Instant,
+    pub drain: JoinSet<std::io::Result<usize>>,
 }
 
 impl Executor<'_> {
     /// Returns when every child has stopped.
-    pub async fn run(mut self) -> Result<(), Error> {
+    pub async fn run(mut self, signals: &mut Signals) -> Result<(), Error> {
         let specs = self.plan.children.iter().map(|child| Spec {
             id: child.component,
             needs: child.needs.clone(),
@@ -35,9 +41,6 @@ impl Executor<'_> {
         });
         let mut supervisor = Supervisor::new(specs, self.plan.timeouts, Instant::now());
         let mut status_requests = control::serve(self.state)?;
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let mut hangup = signal(SignalKind::hangup())?;
         let watchdog = notify::watchdog_interval();
         let mut feed_at = watchdog.map(|_| Instant::now());
         let (mut outcome, mut published) = (Ok(()), String::new());
@@ -47,12 +50,18 @@ impl Executor<'_> {
             let event = tokio::select! {
                 Some(event) = self.children.next_event() => event,
                 () = sleep_until(supervisor.deadline()) => Event::Tick,
-                _ = terminate.recv() => Event::Stop,
-                _ = interrupt.recv() => Event::Stop,
-                _ = hangup.recv() => {
-                    self.log.warning("SIGHUP changes nothing; restart localkube to apply its configuration");
+                Some(result) = self.drain.join_next() => self.drained(result.map_err(Into::into).flatten()).await,
+                Some(report) = self.chores.next_report() => {
+                    self.chores.record(report, self.log);
                     continue;
                 }
+                request = signals.next() => match request {
+                    Request::Stop => self.stop_event().await,
+                    Request::Reload => {
+                        self.log.warning("SIGHUP changes nothing; restart localkube to apply its configuration");
+                        continue;
+                    }
+                },
                 // From here and no other thread, so that systemd notices if this loop is stuck.
                 () = sleep_until(feed_at) => {
                     notify::feed_watchdog();
@@ -60,7 +69,7 @@ impl Executor<'_> {
                     continue;
                 }
                 Some(reply) = status_requests.recv() => {
-                    let _ = reply.send(overview::status(&supervisor, self.plan, &self.children));
+                    let _ = reply.send(overview::status(&supervisor, self.plan, &self.children, &self.chores));
                     continue;
                 }
             };
@@ -74,8 +83,38 @@ impl Executor<'_> {
             for action in actions {
                 outcome = outcome.and(self.perform(action));
             }
+            let is_ready = |needed| {
+                supervisor.children().any(|(id, condition, _)| id == needed && condition == Condition::Ready)
+            };
+            self.chores.follow(|needs| supervisor.phase() != Phase::Stopping && needs.is_none_or(is_ready));
         }
         outcome
+    }
+
+    /// Pods stop with the service, but not when it is only being restarted.
+    async fn stop_event(&mut self) -> Event<Component> {
+        let Some(node) = &self.plan.cluster.node else { return Event::Stop };
+        let is_restart = async { Manager::connect().await?.is_restarting_us().await };
+        if node.has_systemd
+            && matches!(tokio::time::timeout(Duration::from_secs(5), is_restart).await, Ok(Ok(true)))
+        {
+            self.log.info("this is a restart, so the pods keep running");
+            return Event::Stop;
+        }
+        Event::DrainAndStop(Component::Kubelet)
+    }
+
+    async fn drained(&mut self, result: std::io::Result<usize>) -> Event<Component> {
+        match result {
+            Ok(containers) => self.log.info(format!("stopped the pods ({containers} containers)")),
+            Err(error) => {
+                self.log.warning(format!("the runtime could not stop the pods ({error}); killing them"));
+                pods::kill_all()
+                    .await
+                    .unwrap_or_else(|error| self.log.write(Level::Error, error.to_string()));
+            }
+        }
+        Event::Drained
     }
 
     /// The error is that of a failed start. The supervisor is already stopping the rest.
@@ -93,6 +132,12 @@ impl Executor<'_> {
                 self.children.signal(component, Signal::SIGCONT);
             }
             Action::Kill(component) => self.children.signal(component, Signal::SIGKILL),
+            Action::Drain => {
+                let socket =
+                    self.plan.cluster.node.as_ref().map(|node| node.cri_socket.clone()).unwrap_or_default();
+                let limit = self.plan.timeouts.pod_stop;
+                self.drain.spawn(async move { pods::stop(&socket, limit).await });
+            }
             Action::Tell(news) => return self.tell(news),
         }
         Ok(())
@@ -106,9 +151,9 @@ impl Executor<'_> {
                 self.log.info(format!("{id} is ready after {}", seconds(since_spawn)));
                 // Only now, so that a range which the API refused can still be corrected.
                 if id == Component::ApiServer
-                    && let Err(error) = self.state.store(&self.plan.to_store())
+                    && let Err(error) = self.state.store(&self.plan.to_store)
                 {
-                    self.log.write(Level::Error, format!("cannot record the service range: {error}"));
+                    self.log.write(Level::Error, format!("cannot record the cluster's ranges: {error}"));
                 }
             }
             News::ChildUnready { id, reason } => self.log.warning(format!("{id} is not ready: {reason}")),
@@ -135,9 +180,8 @@ impl Executor<'_> {
             News::Stopping => {
                 self.log.info("stopping");
                 notify::stopping();
-                notify::extend_timeout(
-                    self.plan.children.iter().map(|child| child.stop_timeout).sum::<Duration>(),
-                );
+                let children: Duration = self.plan.children.iter().map(|child| child.stop_timeout).sum();
+                notify::extend_timeout(children + self.plan.timeouts.pod_stop + 2 * pods::TEARDOWN);
             }
         }
         Ok(())

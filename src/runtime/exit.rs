@@ -58,7 +58,8 @@ impl Exit {
     }
 
     /// For a child that was never ready. The configuration is held to blame, which ends systemd's
-    /// retries, if it hit its limit or if it gave up by itself while it had settings of the user's.
+    /// retries, if it hit its limit, named a setting, or had settings of the user's and gave up
+    /// without crashing.
     pub fn as_failed_start(&self, child: &Child) -> Error {
         let (who, after) = (format!("{} {}", child.component, child.version), seconds(self.ran_for));
         let plain_title = format!("{who} {} after {after}, before it was ready", self.ending);
@@ -71,7 +72,8 @@ impl Exit {
             return Error::Failed(with_last_lines(Diagnostic::error(plain_title), &self.tail));
         };
         let named = named_settings(&child.user_settings, &cause);
-        let is_refusal = !named.is_empty() || !(child.user_settings.is_empty() || is_host_trouble(&cause));
+        let is_refusal = !named.is_empty()
+            || !(child.user_settings.is_empty() || self.tail.is_fatal() || is_host_trouble(&cause));
         let mut diagnostic = Diagnostic::error(if named.is_empty() {
             format!("{plain_title}: {cause}")
         } else {
@@ -179,6 +181,7 @@ mod tests {
         assert!(failed_start(AUDIT, Ending::Status(1), "Error: obscure").0);
         assert!(failed_start("[apiserver.limits]\nmemory = \"8MiB\"", Ending::OutOfMemory, "").0);
         assert!(!failed_start("", Ending::Status(1), "Error: obscure").0);
+        assert!(!failed_start(AUDIT, Ending::Status(2), "panic: damaged").0);
         assert!(!failed_start("", Ending::OutOfMemory, "").0);
         assert!(!failed_start(AUDIT, Ending::Signal(Signal::SIGKILL), "Error: obscure").0);
         assert!(!failed_start(AUDIT, Ending::Status(1), "Error: write: no space left on device").0);

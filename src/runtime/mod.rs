@@ -2,31 +2,49 @@
 
 mod cgroup;
 mod children;
+mod chores;
 pub mod control;
+mod etcd_alarm;
 mod executor;
 mod exit;
-mod https;
+mod http;
 pub mod logs;
 mod overview;
 mod probe;
 mod process;
+pub mod signals;
 
 use std::time::Instant;
 
 use cgroup::Cgroups;
 use children::Children;
+use chores::Chores;
 use executor::Executor;
 use logs::Log;
 use time::OffsetDateTime;
+use tokio::task::JoinSet;
 
+use crate::diagnostic::Diagnostic;
 use crate::error::Error;
-use crate::pki;
 use crate::plan::Plan;
-use crate::state::StateDir;
+use crate::state::{self, StateDir, files};
+use crate::{node, pki};
 
 /// Runs the cluster until a signal stops it or its start fails. `began` is when the daemon did.
-pub async fn run(plan: &Plan, state: &StateDir, log: &mut Log, began: Instant) -> Result<(), Error> {
-    let cgroups = Cgroups::prepare(&plan.children)?;
+pub async fn run(
+    plan: &Plan,
+    state: &StateDir,
+    log: &mut Log,
+    signals: &mut signals::Signals,
+    began: Instant,
+) -> Result<(), Error> {
+    let _only_node = plan.cluster.node.as_ref().map(|_| state::lock_node()).transpose().map_err(|error| {
+        Error::Failed(
+            Diagnostic::error(error)
+                .help("a host has one node; a second cluster needs the role \"control-plane\""),
+        )
+    })?;
+    let cgroups = Cgroups::prepare(plan).await?;
     log.info(format!("cgroups: {}", cgroups.description));
 
     let pki_began = Instant::now();
@@ -38,5 +56,20 @@ pub async fn run(plan: &Plan, state: &StateDir, log: &mut Log, began: Instant) -
             issued.join(", ")
         ));
     }
-    Executor { plan, state, log, children: Children::new(cgroups), began }.run().await
+    write_files(plan)?;
+    if let Some(node) = &plan.cluster.node {
+        node::prepare(plan, node).await?;
+    }
+    let (children, chores) = (Children::new(cgroups), Chores::new(plan));
+    Executor { plan, state, log, children, chores, began, drain: JoinSet::new() }.run(signals).await
+}
+
+fn write_files(plan: &Plan) -> std::io::Result<()> {
+    // containerd reads whatever is in this folder, so a registry that was dropped must go.
+    node::mounts::delete_tree(&plan.cluster.layout.registries())?;
+    for (path, contents) in &plan.files {
+        path.parent().map(files::create_private_dir).transpose()?;
+        files::write(path, contents.expose())?;
+    }
+    Ok(())
 }

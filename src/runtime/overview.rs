@@ -1,7 +1,9 @@
 //! Puts the supervisor's state into words and into a [`Status`].
 
 use super::children::Children;
+use super::chores::Chores;
 use crate::component::Component;
+use crate::host::resources;
 use crate::plan::Plan;
 use crate::status::{ComponentState, ComponentStatus, State, Status, UsageStatus};
 use crate::supervisor::{Condition, Phase, Supervisor};
@@ -29,7 +31,8 @@ pub fn summary(supervisor: &Supervisor<Component>, plan: &Plan) -> String {
     let awaited: Vec<_> = supervisor.children().filter_map(awaited).collect();
     match state {
         State::Ready => format!("ready: the API is at {}", plan.cluster.api.endpoint().url()),
-        _ if awaited.is_empty() => "stopped".to_owned(),
+        _ if supervisor.is_finished() => "stopped".to_owned(),
+        _ if awaited.is_empty() => format!("{state}: waiting for the pods"),
         _ => format!("{state}: waiting for {}", awaited.join(", ")),
     }
 }
@@ -46,7 +49,12 @@ pub fn reason(condition: &Condition<Component>) -> Option<String> {
     }
 }
 
-pub fn status(supervisor: &Supervisor<Component>, plan: &Plan, children: &Children) -> Status {
+pub fn status(
+    supervisor: &Supervisor<Component>,
+    plan: &Plan,
+    children: &Children,
+    chores: &Chores,
+) -> Status {
     let components =
         supervisor.children().zip(&plan.children).map(|((component, condition, restarts), child)| {
             let usage = children.cgroups.get(component).map(|cgroup| {
@@ -77,6 +85,12 @@ pub fn status(supervisor: &Supervisor<Component>, plan: &Plan, children: &Childr
         server: Some(plan.cluster.api.endpoint().url()),
         cgroups: Some(children.cgroups.description.clone()),
         error: None,
+        problems: resources::shortages(plan.cluster.layout.root(), plan.cluster.node.is_some())
+            .into_iter()
+            .chain(chores.problems.iter().flat_map(|(chore, problems)| {
+                problems.iter().map(move |problem| format!("{chore}: {problem}"))
+            }))
+            .collect(),
         components: components.collect(),
     }
 }

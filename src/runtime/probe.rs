@@ -1,74 +1,159 @@
 //! Asks a child how it is.
 
 use std::io::{self, ErrorKind};
-use std::time::Duration;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::{Duration, SystemTime};
 
 use hyper::StatusCode;
-use hyper::body::Bytes;
+use k8s_openapi::api::core::v1::{Node, ServiceAccount};
+use serde::de::DeserializeOwned;
+use simple_dns::{CLASS, Name, Packet, Question, RCODE, TYPE};
+use tokio::net::UdpSocket;
 
-use super::https::{Client, HttpsError};
-use crate::plan::{DefaultServiceAccount, Probe};
+use super::http::Client;
+use crate::chore::BoxError;
+use crate::node::cri::Runtime;
+use crate::plan::identity::Access;
+use crate::plan::{Check, Probe};
 use crate::supervisor::Health;
 
 /// Longer than the two seconds that the apiserver gives etcd within its own check.
 const TIMEOUT: Duration = Duration::from_secs(3);
-const DEFAULT_SERVICE_ACCOUNT: &str = "/api/v1/namespaces/default/serviceaccounts/default";
 
 /// For one process: a restarted child gets a new one.
 pub struct Prober {
     probe: Probe,
     client: Client,
-    /// Until the account has been seen.
-    awaited: Option<(DefaultServiceAccount, Client)>,
+    spawned: SystemTime,
 }
+
+/// `None` is a pass; a text is the child's own "not yet".
+type Answer = Result<Option<String>, BoxError>;
 
 impl Prober {
     pub fn new(probe: &Probe) -> Self {
-        let awaited = probe.awaits.as_ref().map(|account| (account.clone(), Client::new(&account.api)));
-        Self { probe: probe.clone(), client: Client::new(&probe.access), awaited }
+        Self { probe: probe.clone(), client: Client::default(), spawned: SystemTime::now() }
     }
 
     pub async fn check(&mut self) -> Health {
-        let reason = match get(&mut self.client, self.probe.ready_path).await {
-            Ok((StatusCode::OK, _)) => return self.check_awaited().await,
-            Ok((status, body)) => complaint(status, &body),
-            Err(silence) => return Health::Silent(silence),
-        };
-        match self.probe.live_path {
-            Some(path) if !matches!(get(&mut self.client, path).await, Ok((StatusCode::OK, _))) => {
+        let Self { probe, client, spawned } = self;
+        let mut run =
+            async |check: &Check| match tokio::time::timeout(TIMEOUT, ask(check, client, *spawned)).await {
+                Ok(Ok(None)) => Health::Ready,
+                Ok(Ok(Some(reason))) => Health::Unready(reason),
+                Ok(Err(error)) => Health::Silent(describe(&error)),
+                Err(_) => Health::Silent(format!("no answer in {} s", TIMEOUT.as_secs())),
+            };
+        match (run(&probe.ready).await, &probe.live, &probe.awaits) {
+            (Health::Unready(reason), Some(live), _) if run(live).await != Health::Ready => {
                 Health::Silent(reason)
             }
-            _ => Health::Unready(reason),
+            (Health::Ready, _, Some(awaited)) => match run(awaited).await {
+                // The child itself has answered, whoever has not.
+                Health::Unready(reason) | Health::Silent(reason) => Health::Unready(reason),
+                Health::Ready => {
+                    probe.awaits = None;
+                    Health::Ready
+                }
+            },
+            (health, ..) => health,
         }
     }
+}
 
-    async fn check_awaited(&mut self) -> Health {
-        let Some((account, api)) = &mut self.awaited else { return Health::Ready };
-        let has_token = |body: &[u8]| {
-            serde_json::from_slice(body)
-                .is_ok_and(|found: serde_json::Value| found.pointer("/secrets/0").is_some())
-        };
-        match get(api, DEFAULT_SERVICE_ACCOUNT).await {
-            Ok((StatusCode::OK, body)) if !account.with_token || has_token(&body) => {
-                self.awaited = None;
-                Health::Ready
+async fn ask(check: &Check, client: &mut Client, spawned: SystemTime) -> Answer {
+    let unless = |passes: bool, reason: &str| (!passes).then(|| reason.to_owned());
+    let judge = |(status, body): (StatusCode, hyper::body::Bytes)| {
+        (status != StatusCode::OK).then(|| complaint(status, &body))
+    };
+    Ok(match check {
+        Check::Https(access, path) => judge(client.get(access.server, Some(access), path).await?),
+        Check::Http(server, path) => judge(client.get(*server, None, path).await?),
+        Check::Cri(socket) => {
+            Runtime::connect(socket).await?.ping().await.err().map(|error| error.to_string())
+        }
+        Check::Image(socket, name) => unless(
+            Runtime::connect(socket).await?.has_image(name).await?,
+            "the sandbox image is not imported",
+        ),
+        Check::Dns(server, name) => resolve(*server, name).await?,
+        Check::DefaultServiceAccount { api, with_token } => {
+            match fetch::<ServiceAccount>(client, api, "/api/v1/namespaces/default/serviceaccounts/default")
+                .await?
+            {
+                Some(account) => unless(
+                    !with_token || account.secrets.is_some(),
+                    "the default service account has no token",
+                ),
+                None => unless(false, "the default service account does not exist"),
             }
-            Ok((StatusCode::OK, _)) => Health::Unready("the default service account has no token".to_owned()),
-            _ => Health::Unready("the default service account does not exist".to_owned()),
+        }
+        Check::Node { api, name, schedulable } => {
+            match fetch(client, api, &format!("/api/v1/nodes/{name}")).await? {
+                Some(node) => node_complaint(node, *schedulable, spawned),
+                None => unless(false, "the node is not registered"),
+            }
+        }
+    })
+}
+
+async fn fetch<T: DeserializeOwned>(
+    client: &mut Client,
+    api: &Access,
+    path: &str,
+) -> Result<Option<T>, BoxError> {
+    match client.get(api.server, Some(api), path).await? {
+        (StatusCode::OK, body) => Ok(Some(serde_json::from_slice(&body)?)),
+        (StatusCode::NOT_FOUND, _) => Ok(None),
+        (status, body) => Err(complaint(status, &body).into()),
+    }
+}
+
+fn node_complaint(node: Node, schedulable: bool, spawned: SystemTime) -> Option<String> {
+    let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
+    // What the object says may be from before a reboot. Its times are in whole seconds.
+    let is_fresh = |time: SystemTime| time + Duration::from_secs(1) >= spawned;
+    let ready = conditions.into_iter().find(|condition| condition.type_ == "Ready");
+    let Some(ready) =
+        ready.filter(|ready| ready.last_heartbeat_time.as_ref().is_some_and(|time| is_fresh(time.0.into())))
+    else {
+        return Some("the node has not reported".to_owned());
+    };
+    // Other taints are the user's, or tell of a shortage that `status` names.
+    let mut taints = node.spec.and_then(|spec| spec.taints).into_iter().flatten().map(|taint| taint.key);
+    let barrier = taints.find(|key| {
+        ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&key.as_str())
+    });
+    let complaint = match ready.status.as_str() {
+        "True" => barrier.map(|key| format!("the node has the taint {key}")),
+        _ => Some(format!("the node is not ready: {}", ready.message.unwrap_or_default())),
+    };
+    complaint.filter(|_| schedulable)
+}
+
+/// Asks again every so often, each time from a new port: a packet that left before kube-proxy's
+/// rules were there would fix the path for all later ones from the same port.
+async fn resolve(server: SocketAddr, name: &str) -> Answer {
+    let mut query = Packet::new_query(1);
+    query.questions.push(Question::new(Name::new(name)?, TYPE::A.into(), CLASS::IN.into(), false));
+    let (query, mut reply) = (query.build_bytes_vec()?, [0; 512]);
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    for patience in (0..).map(|attempt| Duration::from_millis(50 + 25 * attempt)) {
+        let socket = UdpSocket::bind((any, 0)).await?;
+        socket.connect(server).await?;
+        socket.send(&query).await?;
+        if let Ok(length) = tokio::time::timeout(patience, socket.recv(&mut reply)).await {
+            let code = Packet::parse(reply.get(..length?).unwrap_or_default())?.rcode();
+            return Ok((code != RCODE::NoError).then(|| format!("{name} does not resolve: {code:?}")));
         }
     }
+    Ok(None)
 }
 
-async fn get(client: &mut Client, path: &str) -> Result<(StatusCode, Bytes), String> {
-    match tokio::time::timeout(TIMEOUT, client.get(path)).await {
-        Ok(result) => result.map_err(|error| describe(&error)),
-        Err(_) => Err(format!("no answer in {} s", TIMEOUT.as_secs())),
-    }
-}
-
-fn describe(error: &HttpsError) -> String {
-    match error.downcast_ref::<io::Error>() {
-        Some(error) if error.kind() == ErrorKind::ConnectionRefused => "not listening".to_owned(),
+fn describe(error: &BoxError) -> String {
+    match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(ErrorKind::ConnectionRefused) => "not listening".to_owned(),
         _ => error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}")),
     }
 }
@@ -87,6 +172,8 @@ fn complaint(status: StatusCode, body: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -97,5 +184,22 @@ mod tests {
             complaint(StatusCode::SERVICE_UNAVAILABLE, b"no leader\n"),
             "503 Service Unavailable: no leader"
         );
+    }
+
+    #[test]
+    fn a_node_counts_only_by_what_this_kubelet_has_said() {
+        let judge = |heartbeat: &str, taint: &str| {
+            let status = json!({ "conditions": [{ "type": "Ready", "status": "True", "lastHeartbeatTime": heartbeat }] });
+            let node =
+                json!({ "spec": { "taints": [{ "key": taint, "effect": "NoSchedule" }] }, "status": status });
+            node_complaint(
+                serde_json::from_value(node).unwrap(),
+                true,
+                humantime::parse_rfc3339("2026-01-01T00:00:10.5Z").unwrap(),
+            )
+        };
+        assert_eq!(judge("2026-01-01T00:00:10Z", "mine"), None);
+        assert_eq!(judge("2026-01-01T00:00:08Z", "mine").unwrap(), "the node has not reported");
+        assert!(judge("2026-01-01T00:00:11Z", "node.kubernetes.io/not-ready").unwrap().contains("taint"));
     }
 }

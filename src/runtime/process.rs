@@ -19,10 +19,6 @@ use crate::component::Component;
 use crate::plan::Child;
 use crate::supervisor::Health;
 
-/// With `env` from the configuration, this is a child's whole environment. Above all it has no
-/// NOTIFY_SOCKET, through which a child would tell systemd that the service is ready.
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
 /// Nothing follows the `Exited` of a process, so a report is never mistaken for its successor's.
 pub enum Report {
     Probed(Component, Health),
@@ -101,8 +97,8 @@ impl Report {
 
 fn command(child: &Child, folder: &Path, cgroup: Option<&Cgroup>, output: PipeWriter) -> io::Result<Command> {
     let mut command = Command::new(&child.program);
-    command.args(&child.args).current_dir(folder).env_clear().env("PATH", PATH);
-    command.envs(child.env.iter().map(|(name, secret)| (&name.0, secret.value.expose())));
+    command.args(&child.args).current_dir(folder).env_clear();
+    command.envs(child.env.iter().map(|(name, secret)| (name, secret.expose())));
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
 
     let (doors, daemon) = (cgroup.map(Cgroup::doors).transpose()?.unwrap_or_default(), getpid());

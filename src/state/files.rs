@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use fs_err::os::unix::fs::OpenOptionsExt;
 
 /// Replaces `path` with a file that only its owner can read, unless it already is that file.
-pub fn write(path: &Path, contents: &str) -> io::Result<()> {
-    if fs_err::read(path).is_ok_and(|present| present == contents.as_bytes()) {
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let contents = contents.as_ref();
+    if fs_err::read(path).is_ok_and(|present| present == contents) {
         return make_private(path);
     }
     let staged = staging_path(path);
     let mut file =
         fs_err::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
-    file.write_all(contents.as_bytes())?;
+    file.write_all(contents)?;
     file.sync_all()?;
     publish(&staged, path)
 }

@@ -2,6 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+/// What the node keeps that must not outlive a boot. A host has one node, so the path is fixed.
+pub const RUN_DIR: &str = "/run/localkube";
+pub const CONTAINERD_SOCKET: &str = "/run/localkube/containerd.sock";
+
 #[derive(Clone, Debug)]
 pub struct Layout {
     root: PathBuf,
@@ -69,6 +73,33 @@ impl Layout {
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.root.join("admin.kubeconfig")
+    }
+
+    pub fn containerd_data(&self) -> PathBuf {
+        self.root.join("containerd")
+    }
+
+    pub fn kubelet_data(&self) -> PathBuf {
+        self.root.join("kubelet")
+    }
+
+    /// The data of the persistent volumes that localkube provisions.
+    pub fn volumes(&self) -> PathBuf {
+        self.root.join("volumes")
+    }
+
+    /// The part of CoreDNS's configuration that follows the host's resolvers.
+    pub fn dns_upstreams(&self) -> PathBuf {
+        self.generated().join("dns-upstreams")
+    }
+
+    pub fn registries(&self) -> PathBuf {
+        self.generated().join("registries")
+    }
+
+    /// For pods that ask for the host's resolvers.
+    pub fn pod_resolv_conf(&self) -> PathBuf {
+        self.generated().join("resolv.conf")
     }
 
     pub fn encryption_config(&self) -> PathBuf {

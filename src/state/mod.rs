@@ -7,10 +7,10 @@ mod tests;
 
 use std::fs::TryLockError;
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
-pub use layout::{KeyPairPaths, Layout};
+pub use layout::{CONTAINERD_SOCKET, KeyPairPaths, Layout, RUN_DIR};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Diagnostic;
@@ -48,6 +48,9 @@ impl StateError {
             Self::Locked { .. } => {
                 Error::Failed(diagnostic.help("stop it first, or choose another `state-dir`"))
             }
+            Self::Io(error) if error.kind() == ErrorKind::NotADirectory => {
+                Error::refused(diagnostic.at(setting, "`state-dir` must be a folder"))
+            }
             Self::Io(error) if error.kind() == ErrorKind::PermissionDenied => {
                 Error::Failed(diagnostic.help("use sudo, or a `state-dir` of your own"))
             }
@@ -57,11 +60,15 @@ impl StateError {
 }
 
 /// What a cluster keeps from its first start, because its data depends on it.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
 pub struct Stored {
     /// Empty until the API has been ready once.
     pub service_cidr: Vec<IpNet>,
+    /// Empty until a node has run.
+    pub pod_cidr: Vec<IpNet>,
+    /// Volumes are bound to it, so it must not follow the host's name.
+    pub node_name: Option<String>,
 }
 
 impl Stored {
@@ -86,7 +93,7 @@ impl StateDir {
         // Before anything is written, so that a folder that is refused stays untouched.
         check_format(&layout)?;
         files::create_private_dir(layout.root())?;
-        let lock = lock(&layout)?;
+        let lock = lock(layout.root())?;
         files::make_private(layout.root())?;
         files::write(&layout.format(), &format!("{FORMAT}\n"))?;
         Ok(Self { layout, _lock: lock })
@@ -118,7 +125,7 @@ pub fn last_failure(layout: &Layout) -> io::Result<Option<(String, String)>> {
     }))
 }
 
-fn check_format(layout: &Layout) -> Result<(), StateError> {
+pub fn check_format(layout: &Layout) -> Result<(), StateError> {
     let folder = layout.root().to_owned();
     match files::read_if_present(&layout.format())?.map(|text| text.trim().parse()) {
         Some(Ok(FORMAT)) => Ok(()),
@@ -146,9 +153,16 @@ fn is_unused(layout: &Layout) -> io::Result<bool> {
     }
 }
 
+/// Held by whoever runs or resets this host's one node, whichever state folder it has.
+pub fn lock_node() -> Result<fs_err::File, StateError> {
+    files::create_private_dir(Path::new(RUN_DIR))?;
+    lock(Path::new(RUN_DIR))
+}
+
 /// The kernel drops the lock with the process, so a crash never leaves a stale one.
-fn lock(layout: &Layout) -> Result<fs_err::File, StateError> {
-    let mut file = fs_err::OpenOptions::new().append(true).create(true).open(layout.lock())?;
+fn lock(folder: &Path) -> Result<fs_err::File, StateError> {
+    let path = Layout::new(folder).lock();
+    let mut file = fs_err::OpenOptions::new().append(true).create(true).open(&path)?;
     match file.file().try_lock() {
         Ok(()) => {
             file.set_len(0)?;
@@ -156,10 +170,10 @@ fn lock(layout: &Layout) -> Result<fs_err::File, StateError> {
             let _ = writeln!(file, "{}", std::process::id());
             Ok(file)
         }
-        Err(TryLockError::WouldBlock) => {
-            let pid = fs_err::read_to_string(layout.lock())?.trim().parse().ok();
-            Err(StateError::Locked { folder: layout.root().to_owned(), pid })
-        }
+        Err(TryLockError::WouldBlock) => Err(StateError::Locked {
+            folder: folder.to_owned(),
+            pid: fs_err::read_to_string(path)?.trim().parse().ok(),
+        }),
         Err(TryLockError::Error(error)) => Err(error.into()),
     }
 }

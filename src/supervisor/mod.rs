@@ -21,13 +21,21 @@ pub struct Supervisor<Id> {
     phase: Phase,
     timeouts: Timeouts,
     last_progress: Instant,
+    hold: Option<Hold<Id>>,
+}
+
+/// Why a stop does not touch the other children yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Hold<Id> {
+    FirstToStop(Id),
+    Draining,
 }
 
 impl<Id: Copy + PartialEq> Supervisor<Id> {
     /// Each spec comes after those that it needs. The first deadline is `now`.
     pub fn new(specs: impl IntoIterator<Item = Spec<Id>>, timeouts: Timeouts, now: Instant) -> Self {
         let children = specs.into_iter().map(|spec| Child::new(spec, now)).collect();
-        Self { children, phase: Phase::Starting, timeouts, last_progress: now }
+        Self { children, phase: Phase::Starting, timeouts, last_progress: now, hold: None }
     }
 
     pub fn handle(&mut self, event: Event<Id>, now: Instant) -> Vec<Action<Id>> {
@@ -36,7 +44,12 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
             Event::Probed(id, health) => self.probed(id, health, now, &mut actions),
             Event::Exited(id) => self.exited(id, now, &mut actions),
             Event::Stop => self.begin_stop(&mut actions),
-            Event::Tick => {}
+            Event::DrainAndStop(first) if self.phase != Phase::Stopping => {
+                self.hold = Some(Hold::FirstToStop(first));
+                self.begin_stop(&mut actions);
+            }
+            Event::Drained => self.hold = None,
+            Event::Tick | Event::DrainAndStop(_) => {}
         }
         if self.phase == Phase::Starting {
             self.judge_start(now, &mut actions);
@@ -61,7 +74,7 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.phase == Phase::Stopping && !self.children.iter().any(Child::is_alive)
+        self.phase == Phase::Stopping && self.hold.is_none() && !self.children.iter().any(Child::is_alive)
     }
 
     /// Each child, its condition and how often it has been restarted.
@@ -130,11 +143,20 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     fn wind_down(&mut self, now: Instant, actions: &mut Vec<Action<Id>>) {
         let mut needed = Vec::new();
         for child in self.children.iter_mut().rev() {
-            let is_needed = needed.contains(&child.spec.id);
+            let is_needed = match self.hold {
+                Some(hold) => hold != Hold::FirstToStop(child.spec.id),
+                None => needed.contains(&child.spec.id),
+            };
             child.wind_down(is_needed, now, actions);
             if is_needed || child.is_alive() {
                 needed.extend(&child.spec.needs);
             }
+        }
+        if let Some(Hold::FirstToStop(first)) = self.hold
+            && !self.children.iter().any(|child| child.spec.id == first && child.is_alive())
+        {
+            self.hold = Some(Hold::Draining);
+            actions.push(Action::Drain);
         }
     }
 

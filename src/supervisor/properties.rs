@@ -15,6 +15,8 @@ enum Step {
     Exit(usize),
     Wait(Duration),
     Stop,
+    DrainAndStop(usize),
+    Drained,
 }
 
 #[derive(Clone, Default)]
@@ -38,6 +40,9 @@ struct World {
     now: Instant,
     started: bool,
     stopping: bool,
+    /// The child that may stop before the drain is done.
+    first_to_stop: Option<usize>,
+    draining: bool,
 }
 
 impl World {
@@ -50,7 +55,15 @@ impl World {
         });
         let supervisor = Supervisor::new(specs, TIMEOUTS, now);
         let processes = graph.into_iter().map(|needs| Simulated { needs, ..Simulated::default() }).collect();
-        let mut world = Self { supervisor, processes, now, started: false, stopping: false };
+        let mut world = Self {
+            supervisor,
+            processes,
+            now,
+            started: false,
+            stopping: false,
+            first_to_stop: None,
+            draining: false,
+        };
         world.wait(Duration::ZERO);
         world
     }
@@ -83,7 +96,9 @@ impl World {
         assert!(self.supervisor.deadline().is_none_or(|deadline| deadline > self.now), "the loop would spin");
         assert_eq!(
             self.supervisor.is_finished(),
-            self.stopping && self.processes.iter().all(|process| !process.alive)
+            self.stopping
+                && self.first_to_stop.is_none()
+                && self.processes.iter().all(|process| !process.alive)
         );
         if !self.stopping {
             for (id, condition, _) in self.supervisor.children() {
@@ -109,7 +124,9 @@ impl World {
             }
             Action::Terminate(id) => {
                 assert!(self.stopping && self.processes[id].alive && !self.processes[id].terminated);
-                assert!(!self.ids().any(|other| self.processes[other].alive && self.depends_on(other, id)));
+                let is_needed =
+                    self.ids().any(|other| self.processes[other].alive && self.depends_on(other, id));
+                assert!(self.first_to_stop.map_or(!is_needed, |first| first == id));
                 self.processes[id].terminated = true;
             }
             Action::Kill(id) => {
@@ -117,6 +134,12 @@ impl World {
                 let has_hung = process.silent_since.is_some_and(|since| self.now - since >= TIMEOUTS.hang);
                 assert!(process.alive && (process.terminated || has_hung));
                 process.killed = true;
+            }
+            Action::Drain => {
+                assert!(
+                    !self.draining && self.first_to_stop.is_some_and(|first| !self.processes[first].alive)
+                );
+                self.draining = true;
             }
             Action::Tell(News::Started) => {
                 assert!(!self.started && !self.stopping && self.ids().all(|id| self.is_usable(id)));
@@ -179,6 +202,13 @@ impl World {
         }
     }
 
+    fn finish_drain(&mut self) {
+        if std::mem::take(&mut self.draining) {
+            self.first_to_stop = None;
+            self.send(Event::Drained);
+        }
+    }
+
     fn play(&mut self, steps: Vec<Step>) {
         let count = self.processes.len();
         for step in steps {
@@ -188,6 +218,11 @@ impl World {
                 Step::Exit(id) => self.exit(id % count),
                 Step::Wait(duration) => self.wait(duration),
                 Step::Stop => drop(self.send(Event::Stop)),
+                Step::DrainAndStop(id) => {
+                    self.first_to_stop = self.first_to_stop.or((!self.stopping).then_some(id % count));
+                    self.send(Event::DrainAndStop(id % count));
+                }
+                Step::Drained => self.finish_drain(),
             }
         }
     }
@@ -213,6 +248,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         40 => (0..300_u64).prop_map(|millis| Step::Wait(Duration::from_millis(millis))),
         60 => (0..50_u64).prop_map(|seconds| Step::Wait(Duration::from_secs(seconds))),
         1 => Just(Step::Stop),
+        1 => (0..6_usize).prop_map(Step::DrainAndStop),
+        5 => Just(Step::Drained),
     ];
     (0..3, prop::collection::vec(step, 0..200))
         .prop_map(|(lead, steps)| [vec![Step::AnswerAllReady; usize::from(lead > 0)], steps].concat())
@@ -242,6 +279,7 @@ proptest! {
         for _ in world.ids() {
             world.wait(TIMEOUTS.stop);
             world.reap_the_killed();
+            world.finish_drain();
         }
         prop_assert!(world.supervisor.is_finished());
     }

@@ -16,6 +16,9 @@ pub enum Event<Id> {
     /// Also when it could not be spawned.
     Exited(Id),
     Stop,
+    /// A stop in which this child goes first, and the others stay until an [`Action::Drain`] is done.
+    DrainAndStop(Id),
+    Drained,
     /// The deadline has come.
     Tick,
 }
@@ -35,6 +38,7 @@ pub enum Action<Id> {
     Probe(Id),
     Terminate(Id),
     Kill(Id),
+    Drain,
     Tell(News<Id>),
 }
 

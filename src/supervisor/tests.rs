@@ -4,8 +4,12 @@ use super::Action::{Kill, Spawn, Tell, Terminate};
 use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
-pub const TIMEOUTS: Timeouts =
-    Timeouts { start: Duration::from_secs(90), hang: Duration::from_secs(20), stop: Duration::from_secs(10) };
+pub const TIMEOUTS: Timeouts = Timeouts {
+    start: Duration::from_secs(90),
+    hang: Duration::from_secs(20),
+    stop: Duration::from_secs(10),
+    pod_stop: Duration::from_secs(30),
+};
 
 /// A store, an API that needs it, and two clients of the API.
 struct Scene {
@@ -156,4 +160,13 @@ fn stops_in_reverse_order_and_kills_a_straggler() {
     assert!(!scene.supervisor.is_finished());
     scene.send(Event::Exited("store"));
     assert!(scene.supervisor.is_finished());
+}
+
+#[test]
+fn a_drain_comes_after_its_child_and_before_all_others() {
+    let mut scene = Scene::running();
+    assert_eq!(scene.deeds(Event::DrainAndStop("a")), [Terminate("a")]);
+    assert_eq!(scene.send(Event::Exited("a")), [Tell(News::ChildStopped("a")), Action::Drain]);
+    assert_eq!(scene.send(Event::DrainAndStop("a")), []);
+    assert_eq!(scene.deeds(Event::Drained), [Terminate("b")]);
 }

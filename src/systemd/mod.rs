@@ -1,4 +1,5 @@
-//! Speaking to systemd. Outside systemd, all of this finds nobody to talk to and does nothing.
+//! Speaking to systemd.
 
 pub mod journal;
+pub mod manager;
 pub mod notify;

@@ -3,6 +3,7 @@
 mod commands;
 mod install;
 mod limits;
+mod node;
 mod security;
 mod service;
 mod supervision;

@@ -68,6 +68,8 @@ fn a_second_daemon_is_refused_and_a_check_is_harmless() {
     let holder = format!("is in use by another localkube (pid {})", cluster.status()["pid"]);
     assert_has(&cluster.localkube(&["run"]).fails(1), &[&holder]);
     cluster.localkube(&["check"]).ok();
+    cluster.configure("scheduler.args.bind-address = \"192.0.2.99\"");
+    assert_has(&cluster.localkube(&["check"]).fails(78), &["192.0.2.99 is not an address of this host"]);
     assert_has(&cluster.localkube(&["status"]).ok(), &["ready: the API is at", "controller-manager  ready"]);
     assert_eq!(restarts(&cluster.status()), [0; 4]);
 }
@@ -90,6 +92,10 @@ fn a_late_child_that_refuses_fails_the_start_and_status_remembers_why() {
     let status = cluster.status();
     assert_eq!(status["state"], "failed");
     assert_has(status["error"].as_str().unwrap(), &["10-test.toml:1:39"]);
+
+    cluster.configure("apiserver.prot = 1");
+    cluster.localkube(&["run"]).fails(78);
+    assert_has(cluster.status()["error"].as_str().unwrap(), &["did you mean `port`?"]);
 
     cluster.configure("");
     cluster.start();
@@ -173,4 +179,22 @@ fn without_the_default_service_account_the_cluster_is_not_ready() {
     cluster.await_status("only the account is missing", |status| status["summary"] == expected);
     cluster.kubectl("create serviceaccount default").ok();
     cluster.await_status("it is ready", |status| status["state"] == "ready");
+}
+
+#[test]
+fn a_full_etcd_is_reported_and_does_not_keep_the_cluster_from_starting() {
+    let mut cluster = Cluster::of(NEWEST, "3.4");
+    cluster.configure("etcd.args.quota-backend-bytes = 4000000");
+    cluster.start();
+    let value = "x".repeat(100_000);
+    wait_until("etcd is full", || {
+        cluster.etcdctl("apiserver-etcd-client", &["put", "filler", &value]).code != Some(0)
+    });
+    cluster.end(Signal::SIGTERM);
+
+    cluster.start();
+    cluster.await_status("the alarm shows", |status| {
+        status["problems"].to_string().contains("space quota is reached")
+    });
+    cluster.kubectl("get namespaces").ok();
 }

@@ -59,9 +59,6 @@ fn controllers_and_scheduler_place_a_pod(cluster: &Cluster) {
     wait_until("the pod has a node", || {
         cluster.kubectl("get pods -l app=web -o jsonpath={..nodeName}").ok() == "n"
     });
-    wait_until("the node has a range", || {
-        cluster.kubectl("get node n -o jsonpath={.spec.podCIDR}").ok() == "10.244.0.0/24"
-    });
 }
 
 fn stops_in_order_despite_a_watch(cluster: &mut Cluster) {

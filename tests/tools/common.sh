@@ -33,7 +33,7 @@ debian_image() {
   debootstrap --variant=minbase --include="$packages" "$2" "$dir" ${mirror:+"$mirror"} >"$dir.log" 2>&1 ||
     { tail "$dir.log" >&2; return 1; }
   # Links that the packages made to start these at boot; Debian's etcd would take localkube's port.
-  rm -f "$dir"/etc/systemd/system/{multi-user.target.wants/etcd.service,timers.target.wants/*}
+  rm -f "$dir"/etc/systemd/system/{multi-user.target.wants/{etcd,containerd,docker-registry}.service,timers.target.wants/*}
   # These reach for the terminal or the kernel, which a test host shares with the real one.
   for unit in console-getty getty@tty1 getty-static serial-getty@ttyS0 systemd-sysctl systemd-modules-load systemd-binfmt systemd-pstore; do
     ln -sf /dev/null "$dir/etc/systemd/system/$unit.service"

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::{OWN_PKI, kubernetes};
+use super::{OWN_PKI, kubelet, kubernetes};
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
-use crate::plan::child::Probe;
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::identity::{self, Authority, Leaf};
+use crate::plan::probe::{Check, Probe};
 
 pub fn describe(draft: &mut Draft) -> Supervision {
     let cluster = draft.cluster;
@@ -17,6 +17,9 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     storage(draft);
     authentication(draft);
     authorization(draft);
+    if cluster.node.is_some() {
+        kubelet_client(draft);
+    }
 
     let flags = &mut draft.flags;
     // Only 0 gets this far, and `port` is its other name on the versions that have it.
@@ -35,11 +38,15 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     Supervision {
         needs: vec![Component::Etcd],
         listeners: vec![cluster.api.clone()],
-        probe: Probe { live_path: Some("/livez?exclude=etcd"), ..Probe::new(access, "/readyz") },
+        probe: Probe {
+            live: Some(Check::Https(access.clone(), "/livez?exclude=etcd")),
+            ..Probe::new(Check::Https(access, "/readyz"))
+        },
         stop_timeout,
-        // The first comes at every start; the second while it races itself to fill an empty store.
+        // The first comes at every start; the others while it races itself to fill an empty store.
         false_alarms: &[
             "Found stale data, removed previous endpoints",
+            "namespaces \"kube-system\" not found",
             r#"namespaces \"kube-system\" not found"#,
         ],
     }
@@ -48,12 +55,25 @@ pub fn describe(draft: &mut Draft) -> Supervision {
 fn advertise(draft: &mut Draft) {
     let address = draft.cluster.advertise;
     draft.flags.derived("advertise-address", address);
-    if let Some(ip) = draft.config.node.ip.as_ref().filter(|ip| ip.value == address) {
+    if let Some(ip) = draft.config.node.ip.as_ref().filter(|ip| ip.value.contains(&address)) {
         draft.passes_on("advertise-address", vec![address.to_string()], &ip.origin);
+    }
+    if let Some(set) = &draft.config.node.ip
+        && let Some(foreign) =
+            set.value.iter().find(|ip| !ip.is_loopback() && !draft.facts.network.addresses.contains(ip))
+    {
+        let warning = Diagnostic::warning("the node may be unreachable");
+        draft.problems.push(warning.at(&set.origin, format!("{foreign} is not an address of this host")));
     }
     // Endpoints may not be on loopback, and the reconciler would fail for ever trying.
     if address.is_loopback() {
         draft.flags.default("endpoint-reconciler-type", "none");
+        if draft.cluster.node.is_some() {
+            let warning = Diagnostic::warning("pods cannot reach the API");
+            draft
+                .problems
+                .push(warning.at(&draft.cluster.api.address.origin, "it is offered on loopback only"));
+        }
     }
 }
 
@@ -77,10 +97,8 @@ fn authentication(draft: &mut Draft) {
     let flags = &mut draft.flags;
     flags.fixed_path("proxy-client-cert-file", &proxy.certificate, OWN_PKI);
     flags.fixed_path("proxy-client-key-file", &proxy.key, OWN_PKI);
-    flags.default(
-        "service-account-issuer",
-        format!("https://kubernetes.default.svc.{}", cluster.network.dns_domain),
-    );
+    // Without the DNS domain, since a change of issuer would void every token.
+    flags.default("service-account-issuer", "https://kubernetes.default.svc");
     flags.extend(
         "service-account-key-file",
         [identity::service_account_public_key(&cluster.layout.generated()).display()],
@@ -92,8 +110,26 @@ fn authentication(draft: &mut Draft) {
     );
 }
 
+fn kubelet_client(draft: &mut Draft) {
+    let client = draft.leaf(Leaf::client("apiserver-kubelet-client", Authority::Cluster, kubelet::API_USER));
+    let ca = draft.authority(Authority::Cluster).certificate;
+    let flags = &mut draft.flags;
+    flags.fixed_path("kubelet-client-certificate", &client.certificate, OWN_PKI);
+    flags.fixed_path("kubelet-client-key", &client.key, OWN_PKI);
+    flags.fixed_path("kubelet-certificate-authority", &ca, OWN_PKI);
+    // The node's name need not resolve.
+    flags.default("kubelet-preferred-address-types", "InternalIP");
+}
+
 fn authorization(draft: &mut Draft) {
-    draft.flags.extend("authorization-mode", ["Node", "RBAC"]);
+    // The apiserver takes one or the other.
+    match draft.config.apiserver.server.process.args.get("authorization-config") {
+        Some(file) => draft.problems.push(
+            Diagnostic::warning("authorization is up to your file")
+                .at(&file.origin, "it must list Node and RBAC"),
+        ),
+        None => draft.flags.extend("authorization-mode", ["Node", "RBAC"]),
+    }
     draft.flags.extend("enable-admission-plugins", ["NodeRestriction"]);
     if let Some(modes) = draft.config.apiserver.server.process.args.get("authorization-mode")
         && modes.value.0.iter().any(|mode| mode.contains("AlwaysAllow"))

@@ -4,9 +4,10 @@ use ipnet::IpNet;
 
 use super::{OWN_PKI, kubernetes};
 use crate::component::Component;
-use crate::plan::child::{DefaultServiceAccount, Probe};
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::identity::{self, Authority};
+use crate::plan::network::node_prefix;
+use crate::plan::probe::{Check, Probe};
 
 pub fn describe(draft: &mut Draft) -> Supervision {
     let Draft { config, cluster, .. } = *draft;
@@ -35,24 +36,28 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     // Its default is under /usr, and it creates the folder.
     flags.default("flex-volume-plugin-dir", cluster.layout.generated().join("flex-volume").display());
 
-    let awaits = DefaultServiceAccount {
+    let awaits = Check::DefaultServiceAccount {
         api: kubernetes::daemon_access(draft, &cluster.api),
         with_token: !draft.is_at_least(1, 21),
     };
-    let probe =
-        Probe { awaits: Some(awaits), ..Probe::new(kubernetes::daemon_access(draft, &listener), "/healthz") };
+    let probe = Probe {
+        awaits: Some(awaits),
+        ..Probe::new(Check::Https(kubernetes::daemon_access(draft, &listener), "/healthz"))
+    };
     Supervision {
         needs: vec![Component::ApiServer],
         listeners: vec![listener],
-        probe,
-        stop_timeout: config.timeouts.stop,
-        false_alarms: &[],
+        false_alarms: &["no cloud provider provided"],
+        ..draft.supervision(probe)
     }
 }
 
 fn pod_ranges(draft: &mut Draft) {
     let pods = &draft.cluster.network.pods;
-    draft.flags.default("allocate-node-cidrs", true);
+    // In older versions this holds up every controller for ten seconds, and only a CNI of the user's reads the result.
+    let is_worthwhile =
+        draft.is_at_least(1, 34) || (draft.cluster.node.is_some() && !draft.config.has_own_network());
+    draft.flags.default("allocate-node-cidrs", is_worthwhile);
     draft.flags.derived("cluster-cidr", pods.value);
     draft.passes_on("cluster-cidr", vec![pods.value.to_string()], &pods.origin);
 
@@ -68,11 +73,4 @@ fn pod_ranges(draft: &mut Draft) {
         };
         draft.flags.default(&format!("node-cidr-mask-size{family}"), node_prefix(range));
     }
-}
-
-/// Kubernetes' usual share for a node, brought within what it accepts: no larger than the whole
-/// range, and at most 2^16 of them.
-fn node_prefix(range: IpNet) -> u8 {
-    let usual = if range.addr().is_ipv4() { 24 } else { 64 };
-    usual.clamp(range.prefix_len(), range.prefix_len() + 16)
 }

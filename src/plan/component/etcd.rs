@@ -2,11 +2,11 @@
 
 use super::OWN_PKI;
 use crate::diagnostic::Diagnostic;
-use crate::plan::child::Probe;
 use crate::plan::cluster::names_of;
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::identity::{Authority, Leaf};
 use crate::plan::listener::Listener;
+use crate::plan::probe::{Check, Probe};
 
 const MEMBER: &str = "localkube";
 const ONE_MEMBER: &str = "etcd runs as a single member, whose addresses follow from its listeners";
@@ -65,11 +65,8 @@ pub fn describe(draft: &mut Draft) -> Supervision {
 
     let access = draft.access(clients, Leaf::client("localkube-etcd-client", Authority::Etcd, "localkube"));
     Supervision {
-        needs: Vec::new(),
-        probe: Probe::new(access, "/health"),
         listeners: vec![clients.clone(), peers],
-        stop_timeout: config.timeouts.stop,
-        false_alarms: &[],
+        ..draft.supervision(Probe::new(Check::Https(access, "/health?exclude=NOSPACE")))
     }
 }
 
@@ -77,6 +74,17 @@ fn refuse_exposure(draft: &mut Draft, listeners: [&Listener; 2]) {
     if let Some(exposed) = listeners.iter().find(|listener| !listener.address.value.is_loopback()) {
         let problem = Diagnostic::error("etcd listens on loopback only");
         draft.problems.push(problem.at(&exposed.address.origin, "expected an address such as 127.0.0.1"));
+    }
+    if let Some(urls) = draft.config.etcd.server.process.args.get("listen-metrics-urls")
+        && urls
+            .value
+            .0
+            .join(",")
+            .split(',')
+            .any(|url| !["//127.", "//localhost:", "//[::1]"].iter().any(|local| url.contains(local)))
+    {
+        let warning = Diagnostic::warning("etcd's metrics are offered beyond loopback");
+        draft.problems.push(warning.at(&urls.origin, "over http://, anyone can read them"));
     }
     // These are flags by another route, around every check on flags.
     for (name, variable) in &draft.config.etcd.server.process.env {

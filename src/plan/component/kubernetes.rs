@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use semver::Version;
+use serde_json::{Value, json};
 
 use super::OWN_PKI;
 use crate::component::Component;
 use crate::config::{San, Server};
+use crate::host::Firewall;
 use crate::plan::cluster::names_of;
 use crate::plan::draft::Draft;
 use crate::plan::identity::{Access, Authority, Kubeconfig, Leaf};
 use crate::plan::listener::Listener;
+use crate::plan::node::Node;
 
 /// The only name that may speak for other users through the front proxy's headers.
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";
@@ -42,7 +45,7 @@ pub fn serve(draft: &mut Draft, listener: &Listener, sans: Vec<San>) {
     feature_gates(draft);
 }
 
-fn feature_gates(draft: &mut Draft) {
+pub fn feature_gates(draft: &mut Draft) {
     let chosen = &draft.config.feature_gates;
     let mut gates = BTreeMap::new();
     // Streamed lists need progress reports from etcd. Without them the API ends every watch that
@@ -52,6 +55,13 @@ fn feature_gates(draft: &mut Draft) {
         gates.extend(
             streaming.filter(|gate| draft.program.help.is_on_by_default(gate)).map(|gate| (gate, false)),
         );
+    }
+    // What kube-proxy needs on a host with nft alone, before that mode was on by default.
+    if draft.component == Component::Proxy
+        && !draft.is_at_least(1, 31)
+        && matches!(draft.cluster.node, Some(Node { firewall: Firewall::Nftables(_), .. }))
+    {
+        gates.insert("NFTablesProxyMode", true);
     }
     for (name, on) in chosen {
         gates.insert(&name.0, on.value);
@@ -70,7 +80,7 @@ pub fn control_loop(draft: &mut Draft, server: &Server) -> Listener {
     let listener = Listener::of(server, &mut draft.overrides());
     serve(draft, &listener, names_of(&listener, draft.facts));
 
-    let kubeconfig = kubeconfig(draft);
+    let kubeconfig = kubeconfig(draft, &format!("system:{}", draft.component), None);
     for flag in ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"] {
         draft.flags.fixed_path(flag, &kubeconfig, "localkube writes this from the API's listener");
     }
@@ -83,19 +93,26 @@ pub fn control_loop(draft: &mut Draft, server: &Server) -> Listener {
     listener
 }
 
-fn kubeconfig(draft: &mut Draft) -> PathBuf {
+/// Gives the component an identity of its own, and returns the path of its kubeconfig.
+pub fn kubeconfig(draft: &mut Draft, user: &str, group: Option<&'static str>) -> PathBuf {
     let (key, cluster) = (draft.component.key(), draft.cluster);
-    let client =
-        Leaf::client(&format!("{key}-client"), Authority::Cluster, &format!("system:{}", draft.component));
+    let client = Leaf { group, ..Leaf::client(&format!("{key}-client"), Authority::Cluster, user) };
     let (path, access) = (cluster.layout.kubeconfig(key), draft.access(&cluster.api, client));
     draft.wanted.kubeconfigs.push(Kubeconfig { path: path.clone(), access, self_contained: false });
     path
 }
 
-/// How the daemon reaches `server`. It is an administrator because it must see why the API is not
-/// ready before any role exists; it holds the CA's key in any case.
 pub fn daemon_access(draft: &mut Draft, server: &Listener) -> Access {
-    draft.access(server, Leaf::administrator("localkube-client", "localkube"))
+    draft.access(server, Leaf::daemon())
+}
+
+pub fn binding(name: &str, role: &str, user: &str) -> Value {
+    const RBAC: &str = "rbac.authorization.k8s.io";
+    json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": { "name": name },
+        "roleRef": { "apiGroup": RBAC, "kind": "ClusterRole", "name": role },
+        "subjects": [{ "apiGroup": RBAC, "kind": "User", "name": user }],
+    })
 }
 
 pub fn service_range(draft: &mut Draft) {

@@ -1,9 +1,13 @@
 //! A file for each component: its flags, identities, dependencies and probe.
 
 mod apiserver;
+mod containerd;
 mod controller_manager;
+mod dns;
 mod etcd;
+mod kubelet;
 mod kubernetes;
+mod proxy;
 mod scheduler;
 
 use super::draft::{Draft, Supervision};
@@ -11,11 +15,17 @@ use crate::component::Component;
 
 const OWN_PKI: &str = "localkube issues these certificates and keys, and its own clients rely on them";
 
-pub fn describe(draft: &mut Draft) -> Supervision {
-    match draft.component {
+/// `None` for a component of a node that the plan does not have.
+pub fn describe(draft: &mut Draft) -> Option<Supervision> {
+    let (node, host) = (draft.cluster.node.as_ref(), draft.facts.node.as_ref());
+    Some(match draft.component {
         Component::Etcd => etcd::describe(draft),
         Component::ApiServer => apiserver::describe(draft),
         Component::ControllerManager => controller_manager::describe(draft),
         Component::Scheduler => scheduler::describe(draft),
-    }
+        Component::Containerd => containerd::describe(draft, node?, host?.runtime.as_ref()?),
+        Component::Kubelet => kubelet::describe(draft, node?),
+        Component::Proxy => proxy::describe(draft, node?),
+        Component::Dns => dns::describe(draft, node?),
+    })
 }

@@ -2,21 +2,21 @@
 
 use super::kubernetes;
 use crate::component::Component;
-use crate::plan::child::Probe;
 use crate::plan::draft::{Draft, Supervision};
+use crate::plan::probe::{Check, Probe};
 
 pub fn describe(draft: &mut Draft) -> Supervision {
     let config = draft.config;
     let listener = kubernetes::control_loop(draft, &config.scheduler);
     // Nothing in --help tells of /readyz, so this goes by version.
     let ready_path = if draft.is_at_least(1, 31) { "/readyz" } else { "/healthz" };
-    let probe = Probe::new(kubernetes::daemon_access(draft, &listener), ready_path);
+    let probe = Probe::new(Check::Https(kubernetes::daemon_access(draft, &listener), ready_path));
     Supervision {
         needs: vec![Component::ApiServer],
         listeners: vec![listener],
-        probe,
-        stop_timeout: config.timeouts.stop,
+
         // Its answer to SIGTERM.
         false_alarms: &["finished without leader elect"],
+        ..draft.supervision(probe)
     }
 }

@@ -6,8 +6,6 @@ use std::{fmt, io};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
-/// A v2 cgroup that has controllers for its children cannot hold a process itself.
-const DAEMON_LEAF: &str = "daemon";
 
 #[derive(Debug, thiserror::Error)]
 pub enum NotDelegated {
@@ -39,55 +37,53 @@ pub struct Subtree {
 }
 
 impl Subtree {
-    /// Moves the daemon to a leaf and turns the controllers on.
+    /// The cgroup of this process, if that is delegated.
     pub fn claim() -> Result<Self, NotDelegated> {
-        let subtree = Self::find()?;
-        for folder in subtree.below(DAEMON_LEAF).folders() {
-            fs_err::create_dir_all(folder)?;
-            fs_err::write(folder.join("cgroup.procs"), "0")?;
+        let memberships = procfs::process::Process::myself()?.cgroups()?.0;
+        let own = memberships.iter().find(|entry| entry.hierarchy == 0).ok_or(NotDelegated::NoUnifiedTree)?;
+        let subtree = Self::at(&own.pathname)?;
+        // Being able to write proves nothing, since root can write anywhere. systemd marks what it delegates.
+        let is_marked =
+            |name| xattr::get(&subtree.unified, name).is_ok_and(|value| value.as_deref() == Some(b"1"));
+        if !is_marked("user.delegate") && !is_marked("trusted.delegate") {
+            return Err(NotDelegated::NotMarked);
         }
-        if subtree.version == Version::V2 {
-            for controller in subtree.controllers.keys() {
-                fs_err::write(subtree.unified.join("cgroup.subtree_control"), format!("+{controller}"))?;
-            }
+        let pid = std::process::id();
+        if fs_err::read_to_string(subtree.unified.join("cgroup.procs"))?.trim() != pid.to_string() {
+            return Err(NotDelegated::Shared);
         }
-        Ok(subtree)
+        subtree.divide("daemon", pid)
     }
 
-    fn find() -> Result<Self, NotDelegated> {
-        let memberships = procfs::process::Process::myself()?.cgroups()?.0;
-        let own = &memberships
-            .iter()
-            .find(|entry| entry.hierarchy == 0)
-            .ok_or(NotDelegated::NoUnifiedTree)?
-            .pathname;
-        let place = |tree: &str| Path::new(MOUNT).join(tree).join(own.trim_start_matches('/'));
+    /// `path` is as /proc/PID/cgroup has it.
+    pub fn at(path: &str) -> Result<Self, NotDelegated> {
+        let place = |tree: &str| Path::new(MOUNT).join(tree).join(path.trim_start_matches('/'));
         let (version, unified) = [(Version::V2, place("")), (Version::Hybrid, place("unified"))]
             .into_iter()
             .find(|(_, folder)| folder.join("cgroup.controllers").exists())
             .ok_or(NotDelegated::NoUnifiedTree)?;
-
-        // Being able to write proves nothing, since root can write anywhere. systemd marks what it delegates.
-        let is_marked = |name| xattr::get(&unified, name).is_ok_and(|value| value.as_deref() == Some(b"1"));
-        if !is_marked("user.delegate") && !is_marked("trusted.delegate") {
-            return Err(NotDelegated::NotMarked);
-        }
-        if fs_err::read_to_string(unified.join("cgroup.procs"))?.trim() != std::process::id().to_string() {
-            return Err(NotDelegated::Shared);
-        }
-
         let offered = fs_err::read_to_string(unified.join("cgroup.controllers"))?;
         let folder = |name: &str| match version {
             Version::V2 => offered.split_whitespace().any(|offer| offer == name).then(|| unified.clone()),
-            Version::Hybrid => {
-                let is_ours = |entry: &procfs::ProcessCGroup| {
-                    entry.pathname == *own && entry.controllers.iter().any(|c| c == name)
-                };
-                memberships.iter().any(is_ours).then(|| place(name))
-            }
+            Version::Hybrid => Some(place(name)).filter(|folder| folder.exists()),
         };
         let controllers = CONTROLLERS.into_iter().filter_map(|name| Some((name, folder(name)?))).collect();
         Ok(Self { version, unified, controllers })
+    }
+
+    /// Moves its one process to a leaf and turns the controllers on: a v2 cgroup that has controllers
+    /// for its children cannot hold a process itself.
+    pub fn divide(self, leaf: &str, pid: u32) -> Result<Self, NotDelegated> {
+        for folder in self.below(leaf).folders() {
+            fs_err::create_dir_all(folder)?;
+            fs_err::write(folder.join("cgroup.procs"), pid.to_string())?;
+        }
+        if self.version == Version::V2 {
+            for controller in self.controllers.keys() {
+                fs_err::write(self.unified.join("cgroup.subtree_control"), format!("+{controller}"))?;
+            }
+        }
+        Ok(self)
     }
 
     pub fn below(&self, name: &str) -> Self {

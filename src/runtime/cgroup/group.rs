@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::delegation::{Subtree, Version};
-use crate::config::{CpuPercent, Limits};
+use crate::config::Limits;
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
@@ -29,44 +29,50 @@ pub struct Breaches {
 }
 
 impl Cgroup {
-    pub(super) fn create(parent: &Subtree, name: &str, limits: &Limits) -> io::Result<Self> {
+    pub(super) fn create(parent: &Subtree, name: &str) -> io::Result<Self> {
         let group = Self(parent.below(name));
         for folder in group.0.folders() {
-            // One left by an earlier run would keep its limits. It is empty: systemd saw to that.
-            let _ = fs_err::remove_dir(folder);
-            fs_err::create_dir(folder)?;
+            fs_err::create_dir_all(folder)?;
         }
-        group.limit(limits)?;
         Ok(group)
     }
 
-    fn limit(&self, limits: &Limits) -> io::Result<()> {
+    /// Also writes the absence of a limit, since containerd's cgroup outlives the daemon.
+    pub(super) fn limit(&self, limits: &Limits) -> io::Result<()> {
         let is_v2 = self.0.version == Version::V2;
-        if let (Some(memory), Some(folder)) = (&limits.memory, self.0.controller("memory")) {
-            let bytes = memory.value.as_u64();
-            let (max, swap, swap_max) = if is_v2 {
-                ("memory.max", "memory.swap.max", 0)
+        let none = if is_v2 { "max" } else { "-1" };
+        let or = |limit: Option<u64>, none: &str| limit.map_or(none.to_owned(), |limit| limit.to_string());
+        if let Some(folder) = self.0.controller("memory") {
+            let bytes = limits.memory.as_ref().map(|limit| limit.value.as_u64());
+            let (max, swap, swap_bytes) = if is_v2 {
+                ("memory.max", "memory.swap.max", bytes.and(Some(0)))
             } else {
                 ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes)
             };
-            fs_err::write(folder.join(max), bytes.to_string())?;
             // Otherwise a child over its limit swaps for ever. The file is absent where swap is not counted.
-            if folder.join(swap).exists() {
-                fs_err::write(folder.join(swap), swap_max.to_string())?;
-            }
+            let limit_swap = |bytes| {
+                if folder.join(swap).exists() {
+                    fs_err::write(folder.join(swap), or(bytes, none))
+                } else {
+                    Ok(())
+                }
+            };
+            // In v1 that limit includes memory, and may never be the lower of the two.
+            limit_swap(None)?;
+            fs_err::write(folder.join(max), or(bytes, none))?;
+            limit_swap(swap_bytes)?;
         }
-        if let (Some(cpu), Some(folder)) = (&limits.cpu, self.0.controller("cpu")) {
-            let CpuPercent(percent) = cpu.value;
-            let quota = CPU_PERIOD_MICROS / 100 * u64::from(percent);
-            if is_v2 {
-                fs_err::write(folder.join("cpu.max"), format!("{quota} {CPU_PERIOD_MICROS}"))?;
-            } else {
-                fs_err::write(folder.join("cpu.cfs_period_us"), CPU_PERIOD_MICROS.to_string())?;
-                fs_err::write(folder.join("cpu.cfs_quota_us"), quota.to_string())?;
-            }
+        if let Some(folder) = self.0.controller("cpu") {
+            let quota =
+                or(limits.cpu.as_ref().map(|limit| CPU_PERIOD_MICROS / 100 * u64::from(limit.value.0)), none);
+            // Both versions keep their default period, which is ours.
+            fs_err::write(folder.join(if is_v2 { "cpu.max" } else { "cpu.cfs_quota_us" }), quota)?;
         }
-        if let (Some(pids), Some(folder)) = (&limits.pids, self.0.controller("pids")) {
-            fs_err::write(folder.join("pids.max"), pids.value.to_string())?;
+        if let Some(folder) = self.0.controller("pids") {
+            fs_err::write(
+                folder.join("pids.max"),
+                or(limits.pids.as_ref().map(|limit| limit.value.get().into()), "max"),
+            )?;
         }
         Ok(())
     }

@@ -2,40 +2,54 @@
 
 mod delegation;
 mod group;
+mod scope;
 
 use std::collections::BTreeMap;
-use std::io;
 
 use delegation::Subtree;
 pub use group::{Breaches, Cgroup};
+use scope::Scope;
 
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
-use crate::plan::Child;
+use crate::plan::{Child, Plan};
 
-#[derive(Debug)]
 pub struct Cgroups {
     /// One line on what is in use, or on why nothing is.
     pub description: String,
     groups: BTreeMap<Component, Cgroup>,
+    _scope: Option<Scope>,
 }
 
 impl Cgroups {
     /// Without delegation the children run in the daemon's own cgroup, unless they have limits.
-    pub fn prepare(children: &[Child]) -> Result<Self, Error> {
-        let subtree = Subtree::claim().map_err(|reason| reason.to_string());
-        refuse_errors(children.iter().flat_map(|child| unenforceable(child, &subtree)).collect())?;
-        match subtree {
-            Ok(subtree) => {
-                let create = |child: &Child| {
-                    Ok((child.component, Cgroup::create(&subtree, child.component.key(), &child.limits)?))
-                };
-                let groups = children.iter().map(create).collect::<io::Result<_>>()?;
-                Ok(Self { description: subtree.to_string(), groups })
-            }
-            Err(reason) => Ok(Self { description: format!("none ({reason})"), groups: BTreeMap::new() }),
+    pub async fn prepare(plan: &Plan) -> Result<Self, Error> {
+        let own = Subtree::claim().map_err(|reason| reason.to_string());
+        let mut scope = None;
+        if plan.child(Component::Containerd).is_some()
+            && plan.cluster.node.as_ref().is_some_and(|node| node.has_systemd)
+        {
+            scope =
+                Some(Scope::enter().await.map_err(|error| {
+                    Error::failed(format!("cannot make a scope for containerd: {error}"))
+                })?);
         }
+        let parent = |child: &Child| match &scope {
+            Some(scope) if child.component == Component::Containerd => Ok(&scope.subtree),
+            _ => own.as_ref(),
+        };
+        refuse_errors(plan.children.iter().flat_map(|child| unenforceable(child, parent(child))).collect())?;
+        let mut groups = BTreeMap::new();
+        for child in &plan.children {
+            if let Ok(parent) = parent(child) {
+                let cgroup = Cgroup::create(parent, child.component.key())?;
+                cgroup.limit(&child.limits).map_err(|error| refused_by_kernel(child, error))?;
+                groups.insert(child.component, cgroup);
+            }
+        }
+        let description = own.map_or_else(|reason| format!("none ({reason})"), |subtree| subtree.to_string());
+        Ok(Self { description, groups, _scope: scope })
     }
 
     pub fn get(&self, component: Component) -> Option<&Cgroup> {
@@ -43,7 +57,22 @@ impl Cgroups {
     }
 }
 
-fn unenforceable(child: &Child, subtree: &Result<Subtree, String>) -> Vec<Diagnostic> {
+fn refused_by_kernel(child: &Child, error: std::io::Error) -> Error {
+    match child
+        .limits
+        .origins()
+        .find(|(controller, _)| error.to_string().contains(&format!("/{controller}.")))
+    {
+        Some((controller, origin)) => Error::refused(
+            Diagnostic::error(format!("the kernel refused the {controller} limit of {}", child.component))
+                .at(origin, "it may be above the unit's own limit, or below what is in use")
+                .note(error),
+        ),
+        None => error.into(),
+    }
+}
+
+fn unenforceable(child: &Child, subtree: Result<&Subtree, &String>) -> Vec<Diagnostic> {
     let problem = |(controller, origin)| {
         let reason = match subtree {
             Ok(subtree) if subtree.controller(controller).is_some() => return None,

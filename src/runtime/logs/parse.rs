@@ -56,6 +56,9 @@ impl Parser {
             "flag provided but",
             "runtime: ",
             "runtime/cgo: ",
+            "containerd: ",
+            "[ERROR] ",
+            "[FATAL] ",
         ]) {
             (Level::Error, false)
         } else if begins(&["Usage:", "Usage of ", "goroutine "]) {
@@ -64,7 +67,7 @@ impl Parser {
             (level, true)
         } else if raw.starts_with(char::is_whitespace) {
             (self.previous, true)
-        } else if begins(&["Flag --", "Warning: ", "WARNING: "]) {
+        } else if begins(&["Flag --", "Warning: ", "WARNING: ", "[WARNING] "]) {
             (Level::Warning, false)
         } else {
             (Level::Info, false)
@@ -102,7 +105,7 @@ fn level_of_letter(letter: &str) -> Option<Level> {
     }
 }
 
-/// etcd, and Kubernetes with `--logging-format=json`. Other JSON, such as an audit event, is data
+/// etcd, containerd, and Kubernetes with `--logging-format=json`. Other JSON, such as an audit event, is data
 /// and has no `msg`.
 fn json(raw: &str) -> Option<(Level, String)> {
     let mut fields: Map<String, Value> = serde_json::from_str(raw.starts_with('{').then_some(raw)?).ok()?;
@@ -110,13 +113,15 @@ fn json(raw: &str) -> Option<(Level, String)> {
     let level = match fields.get("level").and_then(Value::as_str) {
         Some("fatal" | "panic" | "dpanic") => Level::Fatal,
         Some("error") => Level::Error,
-        Some("warn") => Level::Warning,
-        Some("debug") => Level::Debug,
+        Some("warn" | "warning") => Level::Warning,
+        Some("debug" | "trace") => Level::Debug,
         // Kubernetes gives every line a verbosity, except an error.
         None if !fields.contains_key("v") => Level::Error,
         _ => Level::Info,
     };
-    fields.retain(|name, _| !["msg", "level", "ts", "caller", "v", "stacktrace"].contains(&name.as_str()));
+    fields.retain(|name, _| {
+        !["msg", "level", "ts", "time", "caller", "v", "stacktrace"].contains(&name.as_str())
+    });
     for (name, value) in fields {
         text += &format!(" {name}={value}");
     }

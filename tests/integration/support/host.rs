@@ -26,6 +26,10 @@ impl Host {
 
     /// Booted, with what the installer needs in /var/src.
     pub fn boot(suite: Suite) -> Self {
+        Self::boot_with(suite, NEWEST)
+    }
+
+    pub fn boot_with(suite: Suite, kubernetes: &str) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let host =
             Self { name: format!("test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)) };
@@ -39,14 +43,15 @@ impl Host {
             host.put(&source(folder), &format!("/var/src/{folder}"));
         }
         host.put(Path::new(LOCALKUBE), "/var/src/localkube");
-        host.put(&cached(&format!("kubernetes/{NEWEST}")), "/var/src/bin");
+        host.put(&cached(&format!("kubernetes/{kubernetes}")), "/var/src/bin");
         host
     }
 
-    /// Installed and not yet started.
+    /// Installed as a control plane, and not yet started.
     pub fn installed(suite: Suite) -> Self {
         let host = Self::boot(suite);
         host.sh(&format!("{} --no-start", Self::INSTALL)).ok();
+        host.write("/etc/localkube.toml", "role = \"control-plane\"");
         host
     }
 
@@ -99,7 +104,7 @@ impl Drop for Host {
         if std::thread::panicking() {
             eprintln!(
                 "the journal:\n{}",
-                self.sh("journalctl --no-pager -n 60 -t localkube -t systemd").stdout
+                self.sh("journalctl --no-pager -n 40 -t localkube; journalctl --no-pager -n 20 -p err -u localkube | cut -c-400").stdout
             );
         }
         self.tool("rm", &[]);

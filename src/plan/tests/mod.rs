@@ -3,8 +3,12 @@ use semver::Version;
 
 use super::*;
 use crate::config::tests::{read, refusal};
+use crate::host::network::HostNetwork;
 use crate::host::{Help, Program};
 
+mod node;
+
+/// Of a control plane alone.
 fn facts(kubernetes_minor: u64, help: &str) -> Facts {
     let program = |component: Component| {
         let version = if component == Component::Etcd {
@@ -12,13 +16,25 @@ fn facts(kubernetes_minor: u64, help: &str) -> Facts {
         } else {
             Version::new(1, kubernetes_minor, 3)
         };
-        let path = format!("/bin/{component}").into();
-        (component, Program { path, version, help: Help::parse(help), unknown_flags: Default::default() })
+        (component, program(component, version, help))
     };
     Facts {
         hostname: Some("host".parse().unwrap()),
-        addresses: vec!["2001:db8::2".parse().unwrap(), "192.0.2.2".parse().unwrap()],
-        programs: Component::ALL.map(program).into(),
+        network: HostNetwork {
+            addresses: vec!["2001:db8::2".parse().unwrap(), "192.0.2.2".parse().unwrap()],
+            routes: Vec::new(),
+        },
+        programs: Component::CONTROL_PLANE.map(program).into(),
+        node: None,
+    }
+}
+
+fn program(component: Component, version: Version, help: &str) -> Program {
+    Program {
+        path: format!("/bin/{component}").into(),
+        version,
+        help: Help::parse(help),
+        unknown_flags: Default::default(),
     }
 }
 
@@ -88,8 +104,8 @@ proptest! {
         prop_assert_eq!(flag(&plan, Component::ApiServer, "bind-address"), [address]);
         prop_assert_eq!(flag(&plan, Component::ApiServer, "secure-port"), [port.to_string()]);
         prop_assert_eq!(child(&plan, Component::ApiServer).probe.url(), format!("{url}/readyz"));
-        let awaits = child(&plan, Component::ControllerManager).probe.awaits.as_ref().unwrap();
-        prop_assert_eq!(&awaits.api.server.url(), &url);
+        let awaits = child(&plan, Component::ControllerManager).probe.awaits.clone().unwrap();
+        prop_assert_eq!([&Probe::new(awaits).url(), &plan.api.server.url()], [&url; 2]);
         prop_assert_eq!(plan.kubeconfigs.iter().map(|kubeconfig| kubeconfig.access.server.url()).collect::<Vec<_>>(), vec![url; 3]);
         prop_assert!(sans(&plan).contains(&dialled.to_owned()));
     }
@@ -100,7 +116,7 @@ fn the_other_listeners_follow_their_args_too() {
     let plan =
         plan("etcd.args.listen-client-urls = \"https://[::1]:3379\"\nscheduler.args.secure-port = 999");
     assert_eq!(flag(&plan, Component::ApiServer, "etcd-servers"), ["https://[::1]:3379"]);
-    assert_eq!(child(&plan, Component::Etcd).probe.url(), "https://[::1]:3379/health");
+    assert_eq!(child(&plan, Component::Etcd).probe.url(), "https://[::1]:3379/health?exclude=NOSPACE");
     assert_eq!(child(&plan, Component::Scheduler).probe.url(), "https://127.0.0.1:999/readyz");
 }
 
@@ -115,7 +131,7 @@ fn only_a_wildcard_puts_the_hosts_addresses_in_the_certificate() {
 
 #[test]
 fn a_host_with_only_loopback_advertises_it_without_endpoints() {
-    let plan = try_plan("", &Facts { addresses: Vec::new(), ..recent() }).unwrap();
+    let plan = try_plan("", &Facts { network: HostNetwork::default(), ..recent() }).unwrap();
     assert_eq!(flag(&plan, Component::ApiServer, "advertise-address"), ["127.0.0.1"]);
     assert_eq!(flag(&plan, Component::ApiServer, "endpoint-reconciler-type"), ["none"]);
 }
@@ -141,7 +157,7 @@ fn addresses_follow_the_service_range_wherever_it_is_set() {
 
 #[test]
 fn the_service_range_of_an_existing_cluster_is_fixed() {
-    let stored = plan("").to_store();
+    let stored = plan("").to_store;
     assert!(Plan::new(&read(&[""]).unwrap().config, &recent(), &stored).is_ok());
     let edited = read(&["network.service-cidr = \"10.0.0.0/24\""]).unwrap().config;
     assert!(refusal(Plan::new(&edited, &recent(), &stored)).contains("back to \"10.96.0.0/12\""));
@@ -199,6 +215,9 @@ fn nothing_is_overridden_or_opened_up_in_silence() {
     for (text, expected) in [
         ("apiserver.port = 1\napiserver.args.secure-port = 2", "overridden"),
         ("apiserver.args.authorization-mode = \"AlwaysAllow\"", "authorization is turned off"),
+        ("apiserver.args.authorization-config = \"/a\"", "up to your file"),
+        ("etcd.args.listen-metrics-urls = \"http://0.0.0.0:2381\"", "beyond loopback"),
+        ("node.ip = \"192.0.2.200\"", "not an address of this host"),
     ] {
         assert!(plan(text).warnings[0].summary().contains(expected));
     }

@@ -1,0 +1,33 @@
+//! What a background job of the daemon looks like. Its problems show in `status` and stop nothing.
+
+use std::convert::Infallible;
+use std::error::Error;
+
+use tokio::sync::mpsc::UnboundedSender;
+
+pub type BoxError = Box<dyn Error + Send + Sync>;
+
+/// A chore runs for ever. If it fails, it is started again.
+pub type Failure = Result<Infallible, BoxError>;
+
+pub enum Report {
+    Info(String),
+    /// All that is wrong with this chore now.
+    Problems(&'static str, Vec<String>),
+}
+
+#[derive(Clone)]
+pub struct Reporter {
+    pub chore: &'static str,
+    pub reports: UnboundedSender<Report>,
+}
+
+impl Reporter {
+    pub fn info(&self, text: String) {
+        let _ = self.reports.send(Report::Info(text));
+    }
+
+    pub fn set(&self, problems: Vec<String>) {
+        let _ = self.reports.send(Report::Problems(self.chore, problems));
+    }
+}

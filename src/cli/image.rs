@@ -1,0 +1,38 @@
+//! `localkube image`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::{print, setup};
+use crate::config::Flags;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::host;
+use crate::node::{cri::Runtime, images};
+use crate::state::CONTAINERD_SOCKET;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Load an archive, as `docker save` writes it, and print the names of its images
+    Import {
+        /// The archive, or - for standard input
+        file: PathBuf,
+    },
+}
+
+pub fn run(flags: &Flags, Command::Import { file }: Command) -> Result<ExitCode, Error> {
+    let ctr = host::locate("ctr", &setup::find_cluster(flags)?.bin_dirs.value).map_err(Error::refused)?;
+    let file = if file == Path::new("-") { Path::new("/dev/stdin") } else { &file };
+    let names = setup::block_on(async {
+        // ctr would wait ten seconds before saying so.
+        Runtime::connect(Path::new(CONTAINERD_SOCKET)).await.map_err(|error| {
+            let diagnostic = Diagnostic::error(format!("cannot reach localkube's containerd: {error}"));
+            Error::Failed(
+                diagnostic
+                    .help("the service must be running, without `containerd.endpoint`, and this needs sudo"),
+            )
+        })?;
+        Ok(images::import_file(&ctr, file).await?)
+    })?;
+    print::text(&(names.join("\n") + "\n"))
+}

@@ -1,0 +1,42 @@
+//! `localkube reset`
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use super::{print, setup};
+use crate::config::Flags;
+use crate::error::Error;
+use crate::reset;
+use crate::state::Layout;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub fn run(flags: &Flags, Options { yes }: Options) -> Result<ExitCode, Error> {
+    let base = setup::find_cluster(flags)?;
+    let folder = base.state_dir.value.display();
+    if !reset::has_cluster(&Layout::new(&base.state_dir.value))
+        .map_err(|error| error.explain(&base.state_dir.origin))?
+    {
+        return print::text(&format!("there is no cluster in {folder}\n"));
+    }
+    if !yes {
+        write!(
+            io::stderr(),
+            "This stops the cluster in {folder} and deletes it, with the data in its volumes.\nType yes to go on: "
+        )?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        if !answer.trim().eq_ignore_ascii_case("yes") {
+            return Err(Error::failed("nothing was changed; answer yes, or give --yes"));
+        }
+    }
+    // A file with errors is often why someone resets.
+    let foreign_runtime = setup::load_config(flags).ok().and_then(|loaded| loaded.config.containerd.endpoint);
+    setup::block_on(reset::reset(&base, foreign_runtime.as_ref().map(|socket| socket.value.0.as_path())))?;
+    print::text(&format!("deleted the cluster in {folder}\n"))
+}

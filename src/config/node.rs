@@ -1,0 +1,202 @@
+//! The settings of the node and of what runs on it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use hyper::Uri;
+
+use super::net::{BindAddress, DnsName};
+use super::process::{Process, Secret};
+use super::reader::Table;
+use super::value::{FromValue, Value};
+use crate::origin::{Origin, Sourced};
+
+/// Keys and tables that mean nothing without a node.
+pub(super) const NODE_ONLY: [&str; 10] = [
+    "node.labels",
+    "network.cni",
+    "containerd",
+    "registry",
+    "kubelet",
+    "proxy",
+    "dns",
+    "images",
+    "storage",
+    "load-balancer",
+];
+/// Those that mean nothing with a container runtime that is not localkube's.
+pub(super) const OWN_RUNTIME_ONLY: [&str; 6] =
+    ["network.cni", "containerd.args", "containerd.env", "containerd.limits", "registry", "images"];
+
+#[derive(Debug)]
+pub struct Node {
+    pub name: Option<Sourced<DnsName>>,
+    pub ip: Option<Sourced<Vec<IpAddr>>>,
+    pub labels: BTreeMap<LabelKey, Sourced<LabelValue>>,
+}
+
+#[derive(Debug)]
+pub struct Containerd {
+    /// The socket of a container runtime that is already there, to use instead of running one.
+    pub endpoint: Option<Sourced<Socket>>,
+    pub process: Process,
+}
+
+#[derive(Debug)]
+pub struct Registry {
+    pub mirrors: Vec<Uri>,
+    pub username: Option<Sourced<Secret>>,
+    pub password: Option<Sourced<Secret>>,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Proxy {
+    pub healthz: Sourced<BindAddress>,
+    pub metrics: Sourced<BindAddress>,
+    pub process: Process,
+}
+
+#[derive(Debug)]
+pub struct Dns {
+    pub port: Sourced<NonZeroU16>,
+    pub process: Process,
+}
+
+/// A folder that the daemon keeps loading from.
+#[derive(Debug)]
+pub struct Folder {
+    pub enabled: bool,
+    pub dir: Sourced<PathBuf>,
+}
+
+impl Node {
+    pub(super) fn read(table: &mut Table) -> Self {
+        Self { name: table.get("name"), ip: table.get("ip"), labels: table.map("labels") }
+    }
+}
+
+impl Containerd {
+    pub(super) fn read(table: &mut Table) -> Self {
+        Self { endpoint: table.get("endpoint"), process: Process::read(table) }
+    }
+}
+
+impl Registry {
+    pub(super) fn read(table: &mut Table) -> Self {
+        Self {
+            mirrors: table.get("mirrors").map(|mirrors| mirrors.value).unwrap_or_default(),
+            username: table.get("username"),
+            password: table.get("password"),
+            ca_file: table.get("ca-file").map(|file| file.value),
+        }
+    }
+}
+
+impl Proxy {
+    pub(super) fn read(table: &mut Table) -> Option<Self> {
+        Some(Self {
+            healthz: table.get("healthz-bind-address")?,
+            metrics: table.get("metrics-bind-address")?,
+            process: Process::read(table),
+        })
+    }
+}
+
+impl Dns {
+    pub(super) fn read(table: &mut Table) -> Option<Self> {
+        Some(Self { port: table.get("port")?, process: Process::read(table) })
+    }
+}
+
+impl Folder {
+    pub(super) fn read(table: &mut Table) -> Option<Self> {
+        Some(Self { enabled: table.get("enabled")?.value, dir: table.get("dir")? })
+    }
+}
+
+#[derive(Debug)]
+pub struct Socket(pub PathBuf);
+
+impl FromValue for Socket {
+    fn from_value(value: &Value, origin: &Origin) -> Result<Self, String> {
+        let path = value.string("the path of a socket")?.trim_start_matches("unix://");
+        if path.contains("://") {
+            return Err("expected the path of a socket".to_owned());
+        }
+        PathBuf::from_value(&Value::String(path.to_owned()), origin).map(Self)
+    }
+}
+
+impl FromValue for Uri {
+    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
+        let expected = "a URL such as \"https://mirror.example.com\"";
+        let uri = value
+            .string(expected)?
+            .parse::<Uri>()
+            .ok()
+            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        uri.ok_or_else(|| format!("expected {expected}"))
+    }
+}
+
+/// A registry as an image's name has it: a host, perhaps with a port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RegistryHost(pub String);
+
+impl FromStr for RegistryHost {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<hyper::http::uri::Authority>() {
+            Ok(_) if !text.contains('@') && !text.starts_with('.') => Ok(Self(text.to_owned())),
+            _ => {
+                Err("expected a host, perhaps with a port, as in [registry.\"example.com:5000\"]".to_owned())
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LabelKey(String);
+
+impl FromStr for LabelKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (prefix, name) = text.split_once('/').unwrap_or(("none", text));
+        if prefix.parse::<DnsName>().is_ok() && !name.is_empty() && is_label_text(name) {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err("expected the key of a label, such as zone or \"example.com/zone\"".to_owned())
+        }
+    }
+}
+
+impl fmt::Display for LabelKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Debug)]
+pub struct LabelValue(pub String);
+
+impl FromValue for LabelValue {
+    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
+        let expected = "up to 63 letters, digits, `-`, `_` and `.`";
+        let text = value.text().ok_or_else(|| value.mismatch(expected))?;
+        if is_label_text(&text) { Ok(Self(text)) } else { Err(format!("expected {expected}")) }
+    }
+}
+
+fn is_label_text(text: &str) -> bool {
+    const MARKS: [char; 3] = ['-', '_', '.'];
+    text.len() <= 63
+        && text.trim_matches(MARKS) == text
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || MARKS.contains(&c))
+}

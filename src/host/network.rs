@@ -1,0 +1,124 @@
+//! The host's addresses and routes, from netlink.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use futures_util::TryStreamExt;
+use ipnet::IpNet;
+use rtnetlink::packet_route::AddressFamily;
+use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope};
+use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType};
+use rtnetlink::{Handle, RouteMessageBuilder};
+
+/// The interface that holds the pods' gateway address.
+pub const OWN_INTERFACE: &str = "localkube0";
+
+/// Without what localkube has added itself.
+#[derive(Debug, Default)]
+pub struct HostNetwork {
+    /// Stable addresses of global scope. Those on the interface of the best default route come first.
+    pub addresses: Vec<IpAddr>,
+    /// Where routes other than the default lead.
+    pub routes: Vec<IpNet>,
+}
+
+impl HostNetwork {
+    pub async fn read() -> io::Result<Self> {
+        with_netlink("list this host's addresses", query).await
+    }
+}
+
+pub async fn with_netlink<T>(
+    purpose: &str,
+    work: impl AsyncFnOnce(&Handle) -> Result<T, rtnetlink::Error>,
+) -> io::Result<T> {
+    let (connection, handle, _) = rtnetlink::new_connection()?;
+    let connection = tokio::spawn(connection);
+    let result = work(&handle).await;
+    connection.abort();
+    result.map_err(|error| io::Error::other(format!("cannot {purpose}: {error}")))
+}
+
+pub fn own_interface() -> Option<u32> {
+    nix::net::if_::if_nametoindex(OWN_INTERFACE).ok()
+}
+
+async fn query(handle: &Handle) -> Result<HostNetwork, rtnetlink::Error> {
+    let own_interface = own_interface();
+    let mut routes = Vec::new();
+    for family in
+        [RouteMessageBuilder::<Ipv4Addr>::new().build(), RouteMessageBuilder::<Ipv6Addr>::new().build()]
+    {
+        let messages: Vec<_> = handle.route().get(family).execute().try_collect().await?;
+        routes
+            .extend(messages.iter().filter_map(route).filter(|route| Some(route.interface) != own_interface));
+    }
+    let mut messages: Vec<AddressMessage> = handle.address().get().execute().try_collect().await?;
+    // Each pod's link repeats the gateway's address.
+    let own: Vec<_> = messages
+        .iter()
+        .filter(|message| Some(message.header.index) == own_interface)
+        .filter_map(stable_address)
+        .collect();
+    messages.sort_by_key(|AddressMessage { header, .. }| {
+        let defaults =
+            routes.iter().filter(|route| route.destination.is_none() && route.family == header.family);
+        defaults
+            .filter(|route| route.interface == header.index)
+            .map(|route| route.metric)
+            .min()
+            .unwrap_or(u32::MAX)
+    });
+    Ok(HostNetwork {
+        addresses: messages
+            .iter()
+            .filter_map(stable_address)
+            .filter(|address| !own.contains(address))
+            .collect(),
+        routes: routes.iter().filter_map(|route| route.destination).collect(),
+    })
+}
+
+struct Route {
+    family: AddressFamily,
+    /// `None` for a default route.
+    destination: Option<IpNet>,
+    interface: u32,
+    metric: u32,
+}
+
+fn route(message: &RouteMessage) -> Option<Route> {
+    let header = &message.header;
+    let (mut base, mut interface, mut metric) = (None, None, 0);
+    for attribute in &message.attributes {
+        match attribute {
+            RouteAttribute::Destination(RouteAddress::Inet(address)) => base = Some(IpAddr::V4(*address)),
+            RouteAttribute::Destination(RouteAddress::Inet6(address)) => base = Some(IpAddr::V6(*address)),
+            RouteAttribute::Oif(index) => interface = Some(*index),
+            RouteAttribute::Priority(priority) => metric = *priority,
+            _ => {}
+        }
+    }
+    let destination = base.and_then(|base| IpNet::new(base, header.destination_prefix_length).ok());
+    let route = Route { family: header.address_family, destination, interface: interface?, metric };
+    (header.table == RouteHeader::RT_TABLE_MAIN && header.kind == RouteType::Unicast).then_some(route)
+}
+
+fn stable_address(message: &AddressMessage) -> Option<IpAddr> {
+    let mut address = None;
+    for attribute in &message.attributes {
+        match attribute {
+            // On a point-to-point link `Address` is the far end, and `Local` is ours.
+            AddressAttribute::Local(local) => address = Some(*local),
+            AddressAttribute::Address(only) => address = address.or(Some(*only)),
+            _ => {}
+        }
+    }
+    // For IPv6 the "secondary" bit marks a privacy address, which changes daily.
+    let passing = AddressHeaderFlags::Secondary | AddressHeaderFlags::Dadfailed;
+    address.filter(|address| {
+        message.header.scope == AddressScope::Universe
+            && !address.is_loopback()
+            && !(address.is_ipv6() && message.header.flags.intersects(passing))
+    })
+}

@@ -1,0 +1,158 @@
+//! What a node needs from its host, and how hosts differ in that.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
+
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
+
+use super::locate;
+use crate::config::{Config, Secret};
+use crate::diagnostic::Diagnostic;
+use crate::systemd::manager::Manager;
+
+const CNI_PLUGINS: [&str; 4] = ["ptp", "host-local", "portmap", "loopback"];
+
+#[derive(Debug)]
+pub struct NodeFacts {
+    pub has_systemd: bool,
+    /// Whether the pods' cgroups are to be made through systemd.
+    pub systemd_cgroups: bool,
+    pub firewall: Firewall,
+    /// The folders of the programs that the node's components run by name.
+    pub helper_dirs: Vec<PathBuf>,
+    /// If localkube runs containerd.
+    pub runtime: Option<RuntimeFacts>,
+}
+
+/// The tool, and its path.
+#[derive(Clone, Debug)]
+pub enum Firewall {
+    Iptables(PathBuf),
+    Nftables(PathBuf),
+}
+
+#[derive(Debug, Default)]
+pub struct RuntimeFacts {
+    pub ctr: PathBuf,
+    /// If localkube sets up the pod network.
+    pub cni_dir: Option<PathBuf>,
+    /// It takes CAP_SYS_RESOURCE, which many CI containers lack.
+    pub may_lower_oom_score: bool,
+    /// An overlay cannot be stacked on an overlay.
+    pub state_is_on_overlay: bool,
+    /// HTTP_PROXY and its kin, from the daemon's own environment.
+    pub proxy_variables: BTreeMap<String, Secret>,
+}
+
+impl Firewall {
+    /// iptables where there is a choice, because the CNI plugins of today's distributions need it for host ports.
+    pub fn find(bin_dirs: &[PathBuf]) -> Result<Self, Diagnostic> {
+        let nftables = |_| locate("nft", bin_dirs).map(Self::Nftables);
+        locate("iptables", bin_dirs).map(Self::Iptables).or_else(nftables).map_err(|_| {
+            Diagnostic::error("neither iptables nor nft was found")
+                .help("install your distribution's package iptables")
+        })
+    }
+}
+
+impl NodeFacts {
+    /// The result is of no use if anything was added to `problems`.
+    pub(super) async fn gather(config: &Config, problems: &mut Vec<Diagnostic>) -> Self {
+        let bin_dirs = &config.base.bin_dirs.value;
+        let has_systemd = sd_notify::booted().unwrap_or(false);
+        problems.extend(missing_from_system(has_systemd));
+        let firewall = Firewall::find(bin_dirs).unwrap_or_else(|problem| {
+            problems.push(problem);
+            Firewall::Iptables(PathBuf::new())
+        });
+        let (Firewall::Iptables(tool) | Firewall::Nftables(tool)) = &firewall;
+        let mut helpers = vec![tool.clone()];
+        let mut find =
+            |name| locate(name, bin_dirs).map_err(|problem| problems.push(problem)).unwrap_or_default();
+        helpers.push(find("mount"));
+
+        let runtime = config.has_own_runtime().then(|| {
+            helpers.extend(["containerd-shim-runc-v2", "runc"].map(&mut find));
+            let plugins = config.has_own_network().then(|| CNI_PLUGINS.map(&mut find));
+            RuntimeFacts {
+                ctr: find("ctr"),
+                cni_dir: plugins.and_then(|[first, ..]| Some(first.parent()?.to_owned())),
+                may_lower_oom_score: may_lower_oom_score(),
+                state_is_on_overlay: is_on_overlay(&config.base.state_dir.value),
+                proxy_variables: proxy_variables(),
+            }
+        });
+        if let Some(dir) = runtime.as_ref().and_then(|runtime| runtime.cni_dir.as_ref())
+            && let Some(absent) = CNI_PLUGINS
+                .iter()
+                .find(|plugin| !dir.join(plugin).exists() && locate(plugin, bin_dirs).is_ok())
+        {
+            let title = format!("{} has some CNI plugins but not {absent}", dir.display());
+            problems.push(
+                Diagnostic::error(title).help(format!("{} must be in one folder", CNI_PLUGINS.join(", "))),
+            );
+        }
+        let helper_dirs = helpers.iter().filter_map(|helper| Some(helper.parent()?.to_owned())).collect();
+        let systemd_cgroups = has_systemd && (runtime.is_none() || !systemd_misplaces_containers().await);
+        Self { has_systemd, systemd_cgroups, firewall, helper_dirs, runtime }
+    }
+}
+
+fn missing_from_system(has_systemd: bool) -> Vec<Diagnostic> {
+    let exists = |path: &str| Path::new(path).exists();
+    let offered = fs_err::read_to_string("/sys/fs/cgroup/cgroup.controllers").unwrap_or_default();
+    let has_controller = |name: &str| {
+        offered.split_whitespace().any(|offer| offer == name)
+            || exists(&format!("/sys/fs/cgroup/{name}/tasks"))
+    };
+    let mut problems = Vec::new();
+    for controller in ["cpu", "memory", "pids"].into_iter().filter(|name| !has_controller(name)) {
+        problems.push(
+            Diagnostic::error(format!("the kubelet needs the {controller} cgroup controller")).help(format!(
+                "boot with cgroup_enable={controller}, or have it delegated to this container"
+            )),
+        );
+    }
+    if !exists("/dev/kmsg") {
+        problems.push(
+            Diagnostic::error("the kubelet needs /dev/kmsg")
+                .help("in a container, run `ln -s /dev/console /dev/kmsg`"),
+        );
+    }
+    if has_systemd && !exists("/run/dbus/system_bus_socket") {
+        problems.push(
+            Diagnostic::error("the node needs the system's D-Bus")
+                .help("install the package dbus, then `systemctl start dbus`"),
+        );
+    }
+    problems
+}
+
+/// On cgroup v1, which it has to be forced to use, a recent systemd can move a container out of its
+/// `devices` cgroup. runc then finds it empty, and the next containerd to start abandons the pod.
+async fn systemd_misplaces_containers() -> bool {
+    let version = async { Manager::connect().await?.version().await };
+    Path::new("/sys/fs/cgroup/devices/tasks").exists()
+        && version.await.is_ok_and(|version| version >= Some(256))
+}
+
+fn may_lower_oom_score() -> bool {
+    const CAP_SYS_RESOURCE: u32 = 24;
+    let status = procfs::process::Process::myself().and_then(|own| own.status());
+    status.is_ok_and(|status| status.capbnd.is_some_and(|bounding| bounding >> CAP_SYS_RESOURCE & 1 == 1))
+}
+
+fn is_on_overlay(path: &Path) -> bool {
+    path.ancestors()
+        .find_map(|folder| statfs(folder).ok())
+        .is_some_and(|found| found.filesystem_type() == OVERLAYFS_SUPER_MAGIC)
+}
+
+fn proxy_variables() -> BTreeMap<String, Secret> {
+    let value = |name: &str| env::var(name).or_else(|_| env::var(name.to_lowercase())).ok().map(Secret::new);
+    ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"]
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), value(name)?)))
+        .collect()
+}

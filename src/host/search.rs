@@ -1,0 +1,60 @@
+//! Finds binaries.
+
+use std::env;
+use std::path::PathBuf;
+
+use nix::unistd::{AccessFlags, access};
+
+use super::user;
+use crate::diagnostic::Diagnostic;
+
+/// Where the installer puts the components.
+const SYSTEM_COMPONENTS_DIR: &str = "/usr/local/lib/localkube/bin";
+/// Searched after PATH, which for a user often lacks the first two.
+const DISTRIBUTION_DIRS: [&str; 5] =
+    ["/usr/sbin", "/sbin", "/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
+
+pub fn locate(name: &str, bin_dirs: &[PathBuf]) -> Result<PathBuf, Diagnostic> {
+    let mut own_dirs = bin_dirs.to_vec();
+    own_dirs.extend(user::components_dir());
+    own_dirs.push(SYSTEM_COMPONENTS_DIR.into());
+    let path = env::var_os("PATH").unwrap_or_default();
+    let others =
+        env::split_paths(&path).filter(|dir| dir.is_absolute()).chain(DISTRIBUTION_DIRS.map(PathBuf::from));
+    match own_dirs
+        .iter()
+        .cloned()
+        .chain(others)
+        .map(|dir| dir.join(name))
+        .find(|candidate| candidate.is_file())
+    {
+        Some(found) if access(&found, AccessFlags::X_OK).is_ok() => Ok(found),
+        // Going on to the next folder would run another version than the one that was put here.
+        Some(found) => Err(Diagnostic::error(format!("{} is not executable", found.display()))
+            .help(format!("run `chmod +x {}`", found.display()))),
+        None => {
+            let searched: Vec<_> = own_dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+            Err(Diagnostic::error(format!("{name} was not found"))
+                .note(format!("looked in {} and PATH", searched.join(", ")))
+                .help(format!(
+                    "packaging/install.sh gets it; or take it from {} and add its folder to `bin-dirs`",
+                    source(name)
+                )))
+        }
+    }
+}
+
+fn source(name: &str) -> &'static str {
+    match name {
+        "etcd" => "Debian's package etcd-server",
+        "kubectl" => "conda-forge's package kubernetes-client",
+        "kubelet" | "kube-proxy" => "conda-forge's package kubernetes-node",
+        "kube-apiserver" | "kube-controller-manager" | "kube-scheduler" => {
+            "conda-forge's package kubernetes-server"
+        }
+        "coredns" => "conda-forge's package coredns",
+        "containerd" | "containerd-shim-runc-v2" | "ctr" => "Debian's package containerd",
+        "ptp" | "host-local" | "portmap" | "loopback" => "Debian's package containernetworking-plugins",
+        _ => "your distribution's package of that name",
+    }
+}

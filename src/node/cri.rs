@@ -1,0 +1,129 @@
+//! The few calls of the Container Runtime Interface that localkube makes itself.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full};
+use hyper::Request;
+use hyper::body::Bytes;
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use prost::Message;
+use tokio::net::UnixStream;
+
+/// Several messages of the protocol are just one string: an id, or an image's name.
+#[derive(Clone, PartialEq, Message)]
+struct Named {
+    #[prost(string, tag = "1")]
+    name: String,
+}
+
+/// And several are just those: a list of sandboxes, or an image that may be absent.
+#[derive(Clone, PartialEq, Message)]
+struct NamedList {
+    #[prost(message, repeated, tag = "1")]
+    items: Vec<Named>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Container {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(int32, tag = "6")]
+    state: i32,
+    #[prost(btree_map = "string, string", tag = "9")]
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct ContainerList {
+    #[prost(message, repeated, tag = "1")]
+    containers: Vec<Container>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct StopContainer {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(uint64, tag = "2")]
+    timeout_seconds: u64,
+}
+
+impl Container {
+    pub fn grace_period(&self) -> Option<Duration> {
+        self.annotations
+            .get("io.kubernetes.pod.terminationGracePeriod")?
+            .parse()
+            .ok()
+            .map(Duration::from_secs)
+    }
+}
+
+pub struct Runtime(SendRequest<Full<Bytes>>);
+
+impl Runtime {
+    pub async fn connect(socket: &Path) -> io::Result<Self> {
+        let stream = TokioIo::new(UnixStream::connect(socket).await?);
+        let (sender, driver) =
+            http2::handshake(TokioExecutor::new(), stream).await.map_err(io::Error::other)?;
+        tokio::spawn(driver);
+        Ok(Self(sender))
+    }
+
+    pub async fn ping(&self) -> io::Result<()> {
+        self.call("RuntimeService/Version", ()).await
+    }
+
+    pub async fn has_image(&self, name: &str) -> io::Result<bool> {
+        let wanted = NamedList { items: vec![Named { name: name.to_owned() }] };
+        Ok(!self.call::<NamedList>("ImageService/ImageStatus", wanted).await?.items.is_empty())
+    }
+
+    pub async fn running_containers(&self) -> io::Result<Vec<Container>> {
+        const RUNNING: i32 = 1;
+        let all: ContainerList = self.call("RuntimeService/ListContainers", ()).await?;
+        Ok(all.containers.into_iter().filter(|container| container.state == RUNNING).collect())
+    }
+
+    /// Sends its stop signal, and SIGKILL after `grace`.
+    pub async fn stop_container(&self, container: &Container, grace: Duration) -> io::Result<()> {
+        self.call(
+            "RuntimeService/StopContainer",
+            StopContainer { id: container.id.clone(), timeout_seconds: grace.as_secs() },
+        )
+        .await
+    }
+
+    pub async fn sandboxes(&self) -> io::Result<Vec<String>> {
+        let all: NamedList = self.call("RuntimeService/ListPodSandbox", ()).await?;
+        Ok(all.items.into_iter().map(|sandbox| sandbox.name).collect())
+    }
+
+    /// Also takes its network down.
+    pub async fn stop_sandbox(&self, id: &str) -> io::Result<()> {
+        self.call("RuntimeService/StopPodSandbox", Named { name: id.to_owned() }).await
+    }
+
+    pub async fn remove_sandbox(&self, id: &str) -> io::Result<()> {
+        self.call("RuntimeService/RemovePodSandbox", Named { name: id.to_owned() }).await
+    }
+
+    /// One gRPC call: each message has a byte for "not compressed" and four for its length before it.
+    async fn call<Reply: Message + Default>(&self, method: &str, request: impl Message) -> io::Result<Reply> {
+        let length = u32::try_from(request.encoded_len()).map_err(io::Error::other)?;
+        let body = [&[0][..], &length.to_be_bytes(), &request.encode_to_vec()].concat();
+        let request = Request::post(format!("http://localhost/runtime.v1.{method}"))
+            .header("content-type", "application/grpc");
+        let request = request.header("te", "trailers").body(Full::from(body)).map_err(io::Error::other)?;
+        let (head, body) = self.0.clone().send_request(request).await.map_err(io::Error::other)?.into_parts();
+        let body = body.collect().await.map_err(io::Error::other)?;
+        let outcome = body.trailers().unwrap_or(&head.headers);
+        if outcome.get("grpc-status").is_none_or(|status| status != "0") {
+            let message = outcome.get("grpc-message").and_then(|message| message.to_str().ok());
+            return Err(io::Error::other(message.unwrap_or("the runtime gave no reason").to_owned()));
+        }
+        Reply::decode(body.to_bytes().get(5..).unwrap_or_default()).map_err(io::Error::other)
+    }
+}

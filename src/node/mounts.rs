@@ -1,0 +1,50 @@
+//! Unmounting and deleting without reaching into what is mounted.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+
+/// The mount points strictly inside `folder`, outermost first.
+pub fn below(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let folder = match fs_err::canonicalize(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        folder => folder?,
+    };
+    let mounts =
+        procfs::process::Process::myself().and_then(|own| own.mountinfo()).map_err(io::Error::other)?;
+    let mut points: Vec<_> = mounts.into_iter().map(|mount| unescape(&mount.mount_point)).collect();
+    points.retain(|point| point.starts_with(&folder) && *point != folder);
+    points.sort();
+    Ok(points)
+}
+
+/// The kernel writes these four characters in octal.
+fn unescape(point: &Path) -> PathBuf {
+    point
+        .to_string_lossy()
+        .replace(r"\040", " ")
+        .replace(r"\011", "\t")
+        .replace(r"\012", "\n")
+        .replace(r"\134", r"\")
+        .into()
+}
+
+pub fn unmount_below(folder: &Path) -> io::Result<()> {
+    while let Some(point) = below(folder)?.first() {
+        // Made private first: otherwise unmounting a copy of a host's tree unmounts the original's parts too.
+        mount(None::<&str>, point, None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
+            .and_then(|()| umount2(point, MntFlags::MNT_DETACH))
+            .map_err(|error| io::Error::other(format!("cannot unmount {}: {error}", point.display())))?;
+    }
+    Ok(())
+}
+
+/// Deletes a folder with all that is in it, unless something is mounted on or in it.
+pub fn delete_tree(folder: &Path) -> io::Result<()> {
+    let (Some(parent), Ok(real)) = (folder.parent(), folder.canonicalize()) else { return Ok(()) };
+    if let Some(point) = below(parent)?.iter().find(|point| point.starts_with(&real)) {
+        return Err(io::Error::other(format!("{} is still mounted, so it was not deleted", point.display())));
+    }
+    fs_err::remove_dir_all(folder)
+}

@@ -1,0 +1,80 @@
+//! Takes off the host whatever a node has put there, other than its state folder.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::cri::Runtime;
+use super::{firewall, interface, mounts, pods};
+use crate::state::{Layout, RUN_DIR};
+use crate::systemd::manager::Manager;
+
+/// `foreign_runtime` is the socket of a container runtime that is not localkube's.
+pub async fn remove(layout: &Layout, bin_dirs: &[PathBuf], foreign_runtime: Option<&Path>) -> io::Result<()> {
+    if let Some(socket) = foreign_runtime
+        && let Ok(runtime) = Runtime::connect(socket).await
+    {
+        for id in runtime.sandboxes().await? {
+            runtime.stop_sandbox(&id).await?;
+            runtime.remove_sandbox(&id).await?;
+        }
+    }
+    pods::kill_all().await?;
+    if let Ok(manager) = Manager::connect().await {
+        manager.stop_and_wait("kubepods.slice").await.map_err(io::Error::other)?;
+    }
+    remove_pod_cgroups();
+
+    // A pod's link and routes go with its network namespace, which is one of these mounts.
+    for folder in [layout.kubelet_data().as_path(), &layout.containerd_data(), Path::new(RUN_DIR)] {
+        mounts::unmount_below(folder)?;
+    }
+    interface::remove().await?;
+    firewall::remove(bin_dirs).await?;
+    remove_fixed_paths()
+}
+
+/// In the trees that systemd does not manage.
+fn remove_pod_cgroups() {
+    fn prune(folder: &Path) {
+        children(folder).filter(|child| child.is_dir()).for_each(|child| prune(&child));
+        let _ = fs_err::remove_dir(folder);
+    }
+    let mount = Path::new("/sys/fs/cgroup");
+    for tree in children(mount).chain([mount.to_owned()]) {
+        ["kubepods", "kubepods.slice"].iter().for_each(|name| prune(&tree.join(name)));
+    }
+}
+
+/// What the components put in places that cannot be configured.
+fn remove_fixed_paths() -> io::Result<()> {
+    // A kubelet deletes whatever it finds in these that is not its own pods', so it is all ours.
+    for folder in [RUN_DIR, "/var/log/pods", "/var/log/containers", "/var/lib/kubelet/device-plugins"] {
+        mounts::delete_tree(Path::new(folder))?;
+    }
+    // Other runtimes share the CNI cache and the shims' socket folder.
+    let results = Path::new("/var/lib/cni/results");
+    for result in children(results) {
+        let name = result.file_name().unwrap_or_default().to_string_lossy();
+        if let Some(sandbox) = name.strip_prefix("localkube-").and_then(|rest| rest.strip_suffix("-eth0")) {
+            let _ = fs_err::remove_file(results.join(format!("cni-loopback-{sandbox}-lo")));
+            fs_err::remove_file(&result)?;
+        }
+    }
+    for socket in children(Path::new("/run/containerd/s")) {
+        if std::os::unix::net::UnixStream::connect(&socket)
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        {
+            fs_err::remove_file(socket)?;
+        }
+    }
+    for if_empty in
+        ["/var/lib/cni/results", "/var/lib/cni", "/var/lib/kubelet", "/run/containerd/s", "/run/containerd"]
+    {
+        let _ = fs_err::remove_dir(if_empty);
+    }
+    Ok(())
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}

@@ -1,0 +1,91 @@
+//! Keeps the cluster's upstream DNS in step with the host's.
+
+use std::io;
+use std::net::IpAddr;
+
+use resolv_conf::Config as ResolvConf;
+
+use crate::plan::Cluster;
+use crate::state::{Layout, files};
+
+#[derive(Clone)]
+pub struct Resolvers {
+    layout: Layout,
+    dns_ip: IpAddr,
+}
+
+impl Resolvers {
+    pub fn new(cluster: &Cluster) -> Self {
+        Self { layout: cluster.layout.clone(), dns_ip: cluster.network.dns_ip }
+    }
+
+    /// CoreDNS and the kubelet each read their file again by themselves.
+    pub fn refresh(&self) -> io::Result<()> {
+        let (upstreams, for_pods) =
+            derive(&fs_err::read("/etc/resolv.conf").unwrap_or_default(), self.dns_ip);
+        files::write(&self.layout.dns_upstreams(), upstreams)?;
+        files::write(&self.layout.pod_resolv_conf(), for_pods)
+    }
+}
+
+/// CoreDNS's `forward` line, and a resolv.conf for pods that ask for the host's.
+fn derive(resolv_conf: &[u8], dns_ip: IpAddr) -> (String, String) {
+    // The C library passes over lines that it does not understand, too.
+    let (host, _) = ResolvConf::parse_with_errors(resolv_conf);
+    let is_link_local = |server: &IpAddr| matches!(server, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    // A host that itself uses the cluster's DNS must not make it ask itself.
+    let servers: Vec<_> = host
+        .nameservers
+        .iter()
+        .map(IpAddr::from)
+        .filter(|server| *server != dns_ip && !is_link_local(server))
+        .collect();
+    let listed: Vec<_> = servers.iter().take(15).map(ToString::to_string).collect();
+    let upstreams = if listed.is_empty() {
+        "# The host has no resolver.\n".to_owned()
+    } else {
+        format!("forward . {}\n", listed.join(" "))
+    };
+
+    // A pod's loopback is its own; the cluster's DNS, which runs on the host, stands in for the host's.
+    let mut reachable: Vec<_> = servers.into_iter().filter(|server| !server.is_loopback()).collect();
+    if reachable.is_empty() {
+        reachable.push(dns_ip);
+    }
+    let mut for_pods =
+        String::from_iter(reachable.iter().take(3).map(|server| format!("nameserver {server}\n")));
+    let domains: Vec<_> =
+        host.get_last_search_or_domain().map(String::as_str).filter(|domain| *domain != ".").collect();
+    if !domains.is_empty() {
+        for_pods += &format!("search {}\n", domains.join(" "));
+    }
+    (upstreams, for_pods)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_host_setting_makes_a_loop_or_a_dead_end() {
+        for (host, upstreams, for_pods) in [
+            (
+                "nameserver 192.0.2.1\r\nsearch lan\nnonsense",
+                "forward . 192.0.2.1\n",
+                "nameserver 192.0.2.1\nsearch lan\n",
+            ),
+            ("nameserver 127.0.0.53\nsearch .", "forward . 127.0.0.53\n", "nameserver 10.96.0.10\n"),
+            (
+                "nameserver 10.96.0.10\nnameserver 192.0.2.1",
+                "forward . 192.0.2.1\n",
+                "nameserver 192.0.2.1\n",
+            ),
+            ("", "# The host has no resolver.\n", "nameserver 10.96.0.10\n"),
+        ] {
+            assert_eq!(
+                derive(host.as_bytes(), [10, 96, 0, 10].into()),
+                (upstreams.to_owned(), for_pods.to_owned())
+            );
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! CoreDNS. It runs on the host, behind the `kube-dns` Service, so it reaches the host's own resolver
+//! even where that is on loopback.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::kubernetes;
+use crate::component::Component;
+use crate::origin::{Origin, Sourced};
+use crate::plan::cluster::Cluster;
+use crate::plan::draft::{Draft, Supervision};
+use crate::plan::listener::Listener;
+use crate::plan::node::Node;
+use crate::plan::probe::{Check, Probe};
+
+const USER: &str = "system:coredns";
+
+pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
+    draft.require_version(1, 8);
+    let Draft { config, cluster, .. } = *draft;
+    let address = Sourced::new(node.address_for_pods(cluster.network.dns_ip), &Origin::Default);
+    let listener = Listener { address, port: config.dns.port.clone() };
+    let kubeconfig = kubernetes::kubeconfig(draft, USER, None);
+    let corefile = draft.file("Corefile", corefile(cluster, listener.socket(), &kubeconfig));
+    draft.wanted.objects.extend(objects(cluster, listener.socket()));
+
+    draft.flags.fixed_path("conf", &corefile, "localkube writes this from the cluster's addresses");
+    for flag in ["dns.port", "p"] {
+        draft.flags.forbid(flag, "set `dns.port`");
+    }
+
+    let name = format!("kubernetes.default.svc.{}", cluster.network.dns_domain);
+    // An answer through the Service also shows that kube-proxy's rules work.
+    let through_service = Check::Dns(SocketAddr::new(cluster.network.dns_ip, 53), name.clone());
+    let probe = Probe {
+        awaits: config.has_own_network().then_some(through_service),
+        ..Probe::new(Check::Dns(listener.socket(), name))
+    };
+    Supervision { needs: vec![Component::ApiServer], listeners: vec![listener], ..draft.supervision(probe) }
+}
+
+/// A Corefile has no serializer. Only paths are free text, and those are quoted.
+fn corefile(cluster: &Cluster, listener: SocketAddr, kubeconfig: &Path) -> String {
+    let quoted = |path: &Path| format!("\"{}\"", path.to_string_lossy().replace('"', "\\\""));
+    let lines = [
+        format!(".:{} {{", listener.port()),
+        format!("  bind {}", listener.ip()),
+        "  errors".to_owned(),
+        format!("  kubernetes {} in-addr.arpa ip6.arpa {{", cluster.network.dns_domain),
+        format!("    kubeconfig {} localkube", quoted(kubeconfig)),
+        "    pods insecure".to_owned(),
+        "    fallthrough in-addr.arpa ip6.arpa".to_owned(),
+        "  }".to_owned(),
+        format!("  import {}", quoted(&cluster.layout.dns_upstreams())),
+        "  loadbalance".to_owned(),
+        "  reload 4s 1s".to_owned(),
+        "}\n".to_owned(),
+    ];
+    lines.join("\n")
+}
+
+fn objects(cluster: &Cluster, listener: SocketAddr) -> [Value; 4] {
+    let read = |group: &str, resources: &[&str]| json!({ "apiGroups": [group], "resources": resources, "verbs": ["list", "watch"] });
+    let ports = |port: u16| json!([{ "name": "dns", "protocol": "UDP", "port": port }, { "name": "dns-tcp", "protocol": "TCP", "port": port }]);
+    let family = if listener.is_ipv4() { "IPv4" } else { "IPv6" };
+    let slice_labels = json!({ "kubernetes.io/service-name": "kube-dns", "endpointslice.kubernetes.io/managed-by": "localkube" });
+    [
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": "localkube:dns" },
+            "rules": [read("", &["endpoints", "services", "pods", "namespaces"]), read("discovery.k8s.io", &["endpointslices"])],
+        }),
+        kubernetes::binding("localkube:dns", "localkube:dns", USER),
+        json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
+            "metadata": { "name": "kube-dns", "namespace": "kube-system", "labels": slice_labels },
+            "addressType": family,
+            "endpoints": [{ "addresses": [listener.ip()], "conditions": { "ready": true } }],
+            "ports": ports(listener.port()),
+        }),
+        json!({
+            "apiVersion": "v1", "kind": "Service",
+            "metadata": { "name": "kube-dns", "namespace": "kube-system", "labels": { "k8s-app": "kube-dns", "kubernetes.io/name": "CoreDNS" } },
+            "spec": { "clusterIP": cluster.network.dns_ip, "ipFamilies": [family], "ports": ports(53) },
+        }),
+    ]
+}

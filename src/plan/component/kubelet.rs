@@ -1,0 +1,142 @@
+//! The kubelet.
+
+use serde_json::{Value, json};
+
+use super::{OWN_PKI, kubernetes};
+use crate::component::Component;
+use crate::config::San;
+use crate::host::resources::LOW_DISK;
+use crate::plan::cluster::names_of;
+use crate::plan::draft::{Draft, Supervision};
+use crate::plan::identity::{Authority, Leaf};
+use crate::plan::listener::Listener;
+use crate::plan::node::Node;
+use crate::plan::probe::{Check, Probe};
+
+/// The user as whom the apiserver asks kubelets for logs and exec.
+pub const API_USER: &str = "kube-apiserver-kubelet-client";
+const UNSAFE: &str = "anyone who reaches the kubelet could run commands in every pod";
+/// What it says at every start, before it has registered and looked around.
+const FALSE_ALARMS: [&str; 9] = [
+    "RuntimeConfig from runtime service failed",
+    "container runtime status check may not have completed yet",
+    "Error getting the current node from lister",
+    "Stats initialization may not have completed yet",
+    "Failed to get node when trying to set owner ref",
+    "checkpoint is not found",
+    "failed to check if we have separate container filesystem",
+    "failed to get node info",
+    "error getting node",
+];
+
+pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
+    draft.require_version(1, 30);
+    let Draft { config, cluster, facts, .. } = *draft;
+    let (server, mut overrides) = (&config.kubelet, draft.overrides());
+    let listener = Listener {
+        address: overrides.apply(&server.process, "address", server.address.clone()),
+        port: overrides.apply(&server.process, "port", server.port.clone()),
+    };
+    let mut sans = names_of(&listener, facts);
+    for name in node.ips.iter().copied().map(San::Ip).chain([San::Dns(node.name.clone())]) {
+        if !sans.contains(&name) {
+            sans.push(name);
+        }
+    }
+    let serving = draft.leaf(Leaf::server("kubelet", Authority::Cluster, sans));
+    let kubeconfig =
+        kubernetes::kubeconfig(draft, &format!("system:node:{}", node.name), Some("system:nodes"));
+    let settings = configuration(draft, node, &listener);
+    let settings = draft.json_file("kubelet.json", &settings);
+    draft.wanted.objects.push(kubernetes::binding(
+        "localkube:kubelet-api",
+        "system:kubelet-api-admin",
+        API_USER,
+    ));
+    kubernetes::feature_gates(draft);
+
+    // Flags outrank the file, so whatever is in the file is the user's to change with an arg.
+    let flags = &mut draft.flags;
+    flags.fixed_path("config", &settings, "use flags, or put files in a folder and name it in `config-dir`");
+    flags.fixed_path("kubeconfig", &kubeconfig, OWN_PKI);
+    flags.fixed_path("tls-cert-file", &serving.certificate, OWN_PKI);
+    flags.fixed_path("tls-private-key-file", &serving.key, OWN_PKI);
+    flags.fixed_path("root-dir", &cluster.layout.kubelet_data(), "set `state-dir`");
+    flags.fixed("hostname-override", &node.name, "set `node.name`");
+    flags.fixed(
+        "node-ip",
+        node.ips.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
+        "set `node.ip`",
+    );
+    flags.extend(
+        "node-labels",
+        config.node.labels.iter().map(|(key, value)| format!("{key}={}", value.value.0)),
+    );
+    flags.absorbed("address");
+    flags.absorbed("port");
+    for (flag, instead) in [
+        ("container-runtime-endpoint", "set `containerd.endpoint`"),
+        ("cluster-domain", "set `network.dns-domain`"),
+        ("client-ca-file", OWN_PKI),
+        ("anonymous-auth", UNSAFE),
+        ("authorization-mode", UNSAFE),
+    ] {
+        flags.forbid(flag, instead);
+    }
+    if config.has_own_runtime() {
+        flags.forbid("cgroup-driver", "it must match containerd's, which follows the host");
+    }
+    for (key, value) in &config.node.labels {
+        draft.passes_on(&key.to_string(), Vec::new(), &value.origin);
+    }
+
+    // Without a network of ours the node is not ready until the user has installed one, through the API.
+    let registered = Check::Node {
+        api: kubernetes::daemon_access(draft, &cluster.api),
+        name: node.name.clone(),
+        schedulable: config.has_own_network(),
+    };
+    let probe = Probe {
+        awaits: Some(registered),
+        ..Probe::new(Check::Https(kubernetes::daemon_access(draft, &listener), "/healthz"))
+    };
+    let needs = [Component::ApiServer]
+        .into_iter()
+        .chain(config.has_own_runtime().then_some(Component::Containerd))
+        .collect();
+    Supervision { needs, listeners: vec![listener], false_alarms: &FALSE_ALARMS, ..draft.supervision(probe) }
+}
+
+fn configuration(draft: &Draft, node: &Node, listener: &Listener) -> Value {
+    let (layout, network) = (&draft.cluster.layout, &draft.cluster.network);
+    // Amounts, since the usual 10% and 15% would evict everything from a large disk with plenty left.
+    let disk = (LOW_DISK.as_u64() / 2).to_string();
+    let mut settings = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "address": listener.address.value,
+        "port": listener.port.value,
+        "healthzPort": 0,
+        "readOnlyPort": 0,
+        "authentication": {
+            "anonymous": { "enabled": false },
+            "webhook": { "enabled": true },
+            "x509": { "clientCAFile": draft.authority(Authority::Cluster).certificate },
+        },
+        "authorization": { "mode": "Webhook" },
+        "containerRuntimeEndpoint": format!("unix://{}", node.cri_socket.display()),
+        "cgroupDriver": if node.systemd_cgroups { "systemd" } else { "cgroupfs" },
+        "clusterDNS": [network.dns_ip],
+        "clusterDomain": network.dns_domain.to_string(),
+        "resolvConf": layout.pod_resolv_conf(),
+        "volumePluginDir": layout.generated().join("flex-volume"),
+        "failSwapOn": false,
+        // kube-proxy makes the one rule that matters, and with nft alone there is no iptables to call.
+        "makeIPTablesUtilChains": false,
+        "evictionHard": { "memory.available": "100Mi", "nodefs.available": disk, "imagefs.available": disk, "nodefs.inodesFree": "5%" },
+    });
+    if let Some(settings) = settings.as_object_mut().filter(|_| draft.is_at_least(1, 31)) {
+        settings.insert("failCgroupV1".to_owned(), false.into());
+    }
+    settings
+}

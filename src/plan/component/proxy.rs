@@ -1,0 +1,61 @@
+//! kube-proxy. It gets flags and no file, because a file would silently outrank the user's args.
+
+use std::num::NonZeroU16;
+
+use super::{OWN_PKI, kubernetes};
+use crate::component::Component;
+use crate::config::BindAddress;
+use crate::host::Firewall;
+use crate::origin::Sourced;
+use crate::plan::draft::{Draft, Supervision};
+use crate::plan::listener::Listener;
+use crate::plan::node::Node;
+use crate::plan::probe::{Check, Probe};
+
+pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
+    draft.require_version(1, 30);
+    let Draft { config, cluster, .. } = *draft;
+    let healthz = listener(draft, "healthz", &config.proxy.healthz, 10256);
+    let metrics = listener(draft, "metrics", &config.proxy.metrics, 10249);
+    let kubeconfig = kubernetes::kubeconfig(draft, "system:kube-proxy", None);
+    kubernetes::feature_gates(draft);
+
+    let flags = &mut draft.flags;
+    flags.forbid("config", "kube-proxy would ignore every flag; use [proxy.args]");
+    flags.forbid("master", "the API's address follows from [apiserver]");
+    flags.forbid("cleanup", "`localkube reset` does that");
+    flags.fixed_path("kubeconfig", &kubeconfig, OWN_PKI);
+    flags.fixed("hostname-override", &node.name, "set `node.name`");
+    flags.fixed("bind-address-hard-fail", true, "a listener could be missing in silence");
+    flags.fixed("cluster-cidr", cluster.network.pods.value, "set `network.pod-cidr`");
+    flags.default("bind-address", node.ip);
+    flags.default(
+        "proxy-mode",
+        if let Firewall::Nftables(_) = node.firewall { "nftables" } else { "iptables" },
+    );
+    // 0 leaves the host's connection tracking as it is, which in a container cannot be changed at all.
+    for flag in
+        ["conntrack-max-per-core", "conntrack-tcp-timeout-established", "conntrack-tcp-timeout-close-wait"]
+    {
+        flags.default(flag, 0);
+    }
+
+    let server = healthz.endpoint();
+    let probe = Probe::new(Check::Http(server, "/healthz"));
+    Supervision {
+        needs: vec![Component::ApiServer],
+        listeners: vec![healthz, metrics],
+        false_alarms: &["nodePortAddresses is unset", "Failed to retrieve node info"],
+        ..draft.supervision(probe)
+    }
+}
+
+fn listener(draft: &mut Draft, name: &str, setting: &Sourced<BindAddress>, usual_port: u16) -> Listener {
+    let (flag, process) = (format!("{name}-bind-address"), &draft.config.proxy.process);
+    let Sourced { value: BindAddress { ip, port }, origin } =
+        draft.overrides().apply(process, &flag, setting.clone());
+    let port = port.or(NonZeroU16::new(usual_port)).unwrap_or(NonZeroU16::MAX);
+    let listener = Listener { address: Sourced::new(ip, &origin), port: Sourced::new(port, &origin) };
+    draft.flags.derived(&flag, listener.socket());
+    listener
+}

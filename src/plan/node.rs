@@ -1,0 +1,128 @@
+//! The node: its name, its addresses, its runtime and the pods' network.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+
+use super::network::{Network, host, node_prefix};
+use crate::config::Config;
+use crate::diagnostic::Diagnostic;
+use crate::host::{Facts, Firewall, NodeFacts};
+use crate::state::CONTAINERD_SOCKET;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: String,
+    /// The one of the service range's first family.
+    pub ip: IpAddr,
+    /// One for each service range, `ip` first.
+    pub ips: Vec<IpAddr>,
+    pub cri_socket: PathBuf,
+    /// Empty if the user brings the pod network.
+    pub subnets: Vec<Subnet>,
+    pub firewall: Firewall,
+    pub has_systemd: bool,
+    pub systemd_cgroups: bool,
+    pub helper_dirs: Vec<PathBuf>,
+}
+
+/// The node's share of a pod range: the first, which is what the controller-manager gives its first node.
+#[derive(Clone, Copy, Debug)]
+pub struct Subnet {
+    pub range: IpNet,
+    pub gateway: IpAddr,
+}
+
+impl Node {
+    pub(super) fn resolve(
+        config: &Config,
+        facts: &Facts,
+        node_facts: &NodeFacts,
+        name: Option<String>,
+        network: &Network,
+    ) -> Result<Self, Diagnostic> {
+        let name = name.ok_or_else(|| {
+            Diagnostic::error("this host's name cannot be a node's").help("set `node.name`")
+        })?;
+        let subnets = if config.has_own_network() { subnets(network, facts)? } else { Vec::new() };
+        let address = |range: IpNet| {
+            // A gateway is as good as any on a host that has no address of its own.
+            let candidates =
+                candidate_addresses(config, facts).chain(subnets.iter().map(|subnet| subnet.gateway));
+            of_family(range.addr(), candidates).ok_or_else(|| {
+                Diagnostic::error(format!("the node has no address of the same family as {range}"))
+                    .help("set `node.ip`, or let localkube set up the pod network")
+            })
+        };
+        Ok(Self {
+            name,
+            ip: address(network.services.value.primary)?,
+            ips: network.services.value.iter().map(address).collect::<Result<_, _>>()?,
+            cri_socket: config
+                .containerd
+                .endpoint
+                .as_ref()
+                .map_or(CONTAINERD_SOCKET.into(), |socket| socket.value.0.clone()),
+            subnets,
+            firewall: node_facts.firewall.clone(),
+            has_systemd: node_facts.has_systemd,
+            systemd_cgroups: node_facts.systemd_cgroups,
+            helper_dirs: node_facts.helper_dirs.clone(),
+        })
+    }
+
+    /// Where pods find what listens on the host for them alone. Unlike the node's own address, a
+    /// gateway stays the same when the host moves to another network.
+    pub fn address_for_pods(&self, family: IpAddr) -> IpAddr {
+        let gateways = self.subnets.iter().map(|subnet| subnet.gateway);
+        of_family(family, gateways.chain(self.ips.iter().copied())).unwrap_or(self.ip)
+    }
+}
+
+/// The best first.
+pub(super) fn candidate_addresses<'a>(config: &'a Config, facts: &'a Facts) -> impl Iterator<Item = IpAddr> {
+    config.node.ip.iter().flat_map(|set| &set.value).chain(&facts.network.addresses).copied()
+}
+
+pub(super) fn of_family(family: IpAddr, mut addresses: impl Iterator<Item = IpAddr>) -> Option<IpAddr> {
+    addresses.find(|address| address.is_ipv4() == family.is_ipv4())
+}
+
+fn subnets(Network { pods, services, .. }: &Network, facts: &Facts) -> Result<Vec<Subnet>, Diagnostic> {
+    let is_ipv4 = |range: IpNet| range.addr().is_ipv4();
+    if !pods.value.iter().map(is_ipv4).eq(services.value.iter().map(is_ipv4)) {
+        return Err(Diagnostic::error(
+            "the pod and service ranges must have the same families, in the same order",
+        )
+        .at(&pods.origin, format!("pods use {}", pods.value))
+        .at(&services.origin, format!("Services use {}", services.value)));
+    }
+    // Both get routes, which would cut the host off from whatever is there now.
+    for (kind, ranges) in [("pod", pods), ("service", services)] {
+        for range in ranges.value.iter() {
+            if let Some(route) = facts.network.routes.iter().find(|route| is_in_the_way(**route, range)) {
+                return Err(Diagnostic::error(format!(
+                    "the {kind} range {range} overlaps this host's route to {route}"
+                ))
+                .at(&ranges.origin, "this range is in use")
+                .help(format!("set `network.{kind}-cidr` to a range that is free")));
+            }
+        }
+    }
+    let subnet = |range: IpNet| {
+        let range = range.subnets(node_prefix(range)).ok()?.next()?;
+        host(range, 2).and(host(range, 1)).map(|gateway| Subnet { range, gateway })
+    };
+    let too_small = || {
+        Diagnostic::error("the pod range is too small")
+            .at(&pods.origin, "it has no room for a gateway and a pod")
+    };
+    pods.value.iter().map(|range| subnet(range).ok_or_else(too_small)).collect()
+}
+
+/// Not a route to one address, as each running pod has; nor one of the halves by which a VPN takes the default.
+fn is_in_the_way(route: IpNet, range: IpNet) -> bool {
+    (3..route.max_prefix_len()).contains(&route.prefix_len())
+        && (route.contains(&range) || range.contains(&route))
+}

@@ -1,0 +1,56 @@
+//! How a child is asked whether it is usable.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use super::identity::Access;
+use super::listener::Endpoint;
+
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub ready: Check,
+    /// Fails when only a restart can help. Without it, any answer is a sign of life.
+    pub live: Option<Check>,
+    /// Must also pass, once in the life of each process, before it is ready.
+    pub awaits: Option<Check>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Check {
+    Https(Access, &'static str),
+    /// For a listener that has no TLS to offer.
+    Http(Endpoint, &'static str),
+    /// The container runtime on this socket answers.
+    Cri(PathBuf),
+    /// This server resolves this name.
+    Dns(SocketAddr, String),
+    /// No pod is admitted until it exists. Old versions also need it to have a token Secret.
+    DefaultServiceAccount {
+        api: Access,
+        with_token: bool,
+    },
+    /// The kubelet has reported to the API, and if `schedulable`, pods can be placed on its node.
+    Node {
+        api: Access,
+        name: String,
+        schedulable: bool,
+    },
+    /// The runtime on this socket has this image.
+    Image(PathBuf, String),
+}
+
+impl Probe {
+    pub fn new(ready: Check) -> Self {
+        Self { ready, live: None, awaits: None }
+    }
+
+    pub fn url(&self) -> String {
+        match &self.ready {
+            Check::Https(access, path) => access.server.url() + path,
+            Check::Http(server, path) => format!("http://{}{path}", server.socket()),
+            Check::Cri(socket) | Check::Image(socket, _) => format!("unix://{}", socket.display()),
+            Check::Dns(server, name) => format!("dns://{server}/{name}"),
+            Check::DefaultServiceAccount { api, .. } | Check::Node { api, .. } => api.server.url(),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Deletes a cluster and everything that it has put on the host.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::config::Base;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::node::{self, mounts};
+use crate::state::{self, Layout, StateDir, StateError};
+
+/// An error for a folder that is not ours to delete.
+pub fn has_cluster(layout: &Layout) -> Result<bool, StateError> {
+    state::check_format(layout)?;
+    Ok(layout.format().try_exists()?)
+}
+
+/// If it fails halfway it can be run again: the folder's `format` file is the last to go.
+pub async fn reset(base: &Base, foreign_runtime: Option<&Path>) -> Result<(), Error> {
+    let explain = |error: StateError| error.explain(&base.state_dir.origin);
+    let layout = Layout::new(&fs_err::canonicalize(&base.state_dir.value)?);
+    refuse_foreign_mounts(&layout)?;
+    let state = stop_daemon(&layout).await.map_err(explain)?;
+    if layout.kubelet_data().exists()
+        || layout.containerd_data().exists()
+        || layout.pod_resolv_conf().exists()
+    {
+        let _only_node = state::lock_node().map_err(explain)?;
+        node::remove(&layout, &base.bin_dirs.value, foreign_runtime).await?;
+    }
+    for entry in fs_err::read_dir(layout.root())? {
+        let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
+        if kind.is_dir() && !path.ends_with("lost+found") {
+            mounts::delete_tree(&path)?;
+        } else if !kind.is_dir() && path != layout.format() {
+            fs_err::remove_file(path)?;
+        }
+    }
+    fs_err::remove_file(layout.format())?;
+    drop(state);
+    // It stays if it is a disk of its own.
+    let _ = fs_err::remove_dir(&base.state_dir.value);
+    Ok(())
+}
+
+/// What the user has mounted is not ours to empty, and without the keys its data would be unreadable.
+fn refuse_foreign_mounts(layout: &Layout) -> Result<(), Error> {
+    let is_ours = |point: &Path| {
+        [layout.kubelet_data(), layout.containerd_data()]
+            .iter()
+            .any(|folder| point.starts_with(folder) && point != folder)
+    };
+    match mounts::below(layout.root())?.iter().find(|point| !is_ours(point)) {
+        Some(point) => Err(Error::Failed(
+            Diagnostic::error(format!("something is mounted on {}", point.display()))
+                .help("nothing was changed; unmount it first"),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A daemon that is asked to stop exits with success, so systemd does not start it again.
+async fn stop_daemon(layout: &Layout) -> Result<StateDir, StateError> {
+    let (began, mut asked) = (Instant::now(), None);
+    loop {
+        match StateDir::open(layout.clone()) {
+            Err(StateError::Locked { pid, .. }) if began.elapsed() < Duration::from_secs(180) => {
+                if let Some(pid) = pid.filter(|pid| *pid > 1 && asked.replace(*pid) != Some(*pid)) {
+                    let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
+                }
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Runs the daemon's background jobs, each while the component that it works through is ready.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinHandle;
+
+use super::etcd_alarm;
+use super::logs::{Level, Log};
+use crate::chore::{Failure, Report, Reporter};
+use crate::cluster::{self, Api};
+use crate::component::Component;
+use crate::host::folder::POLL_INTERVAL;
+use crate::node::{images, resolvers::Resolvers};
+use crate::plan::{Check, Plan};
+
+type Start = std::sync::Arc<dyn Fn(Reporter) -> BoxFuture<'static, Failure> + Send + Sync>;
+
+struct Chore {
+    name: &'static str,
+    needs: Option<Component>,
+    start: Start,
+    task: Option<JoinHandle<()>>,
+}
+
+pub struct Chores {
+    chores: Vec<Chore>,
+    pub problems: BTreeMap<&'static str, Vec<String>>,
+    report_to: UnboundedSender<Report>,
+    reports: UnboundedReceiver<Report>,
+}
+
+impl Chores {
+    pub fn new(plan: &Plan) -> Self {
+        let (report_to, reports) = unbounded_channel();
+        let mut all = Self { chores: Vec::new(), problems: BTreeMap::new(), report_to, reports };
+        let (api, addons, layout) = (Api::new(plan), &plan.addons, &plan.cluster.layout);
+        let through_api = Some(Component::ApiServer);
+        if let Some(Check::Https(etcd, _)) = plan.child(Component::Etcd).map(|etcd| &etcd.probe.ready) {
+            all.add("etcd", Some(Component::Etcd), etcd.clone(), etcd_alarm::watch);
+        }
+        if let Some(folder) = &addons.manifests {
+            all.add("manifests", through_api, (api.clone(), folder.clone()), |(api, folder), to| {
+                cluster::manifests::keep(api, folder, to)
+            });
+        }
+        if let Some(node) = &plan.cluster.node {
+            all.add("objects", through_api, (api.clone(), plan.objects.clone()), |(api, objects), to| {
+                cluster::objects::keep(api, objects, to)
+            });
+            let storage = cluster::storage::Storage {
+                api: api.clone(),
+                enabled: addons.storage,
+                node: node.name.clone(),
+                folder: layout.volumes(),
+            };
+            all.add("storage", through_api, storage, cluster::storage::Storage::keep);
+            if addons.load_balancer {
+                all.add("load-balancer", through_api, (api, node.ips.clone()), |(api, ips), to| {
+                    cluster::load_balancer::keep(api, ips, to)
+                });
+            }
+            all.add("resolvers", None, Resolvers::new(&plan.cluster), async |resolvers, to| {
+                loop {
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                    resolvers.refresh()?;
+                    to.set(Vec::new());
+                }
+            });
+        }
+        if let Some(settings) = &addons.images {
+            // containerd is not ready until this has done its work.
+            all.add("sandbox-image", None, settings.ctr.clone(), images::keep_sandbox_image);
+            let input = (settings.clone(), layout.containerd_data().join("localkube-imported.json"));
+            all.add("images", Some(Component::Containerd), input, |(settings, ledger), to| {
+                images::keep_folder(settings, ledger, to)
+            });
+        }
+        all
+    }
+
+    fn add<Input, Work>(
+        &mut self,
+        name: &'static str,
+        needs: Option<Component>,
+        input: Input,
+        work: impl Fn(Input, Reporter) -> Work + Send + Sync + 'static,
+    ) where
+        Input: Clone + Send + Sync + 'static,
+        Work: Future<Output = Failure> + Send + 'static,
+    {
+        let start = std::sync::Arc::new(move |reporter| work(input.clone(), reporter).boxed());
+        self.chores.push(Chore { name, needs, start, task: None });
+    }
+
+    /// Starts and ends chores. `may_run` is asked about what each needs.
+    pub fn follow(&mut self, may_run: impl Fn(Option<Component>) -> bool) {
+        for chore in &mut self.chores {
+            if !may_run(chore.needs) {
+                chore.task.take().inspect(|task| task.abort());
+            } else if chore.task.is_none() {
+                let reporter = Reporter { chore: chore.name, reports: self.report_to.clone() };
+                chore.task = Some(tokio::spawn(persist(chore.start.clone(), reporter)));
+            }
+        }
+    }
+
+    pub async fn next_report(&mut self) -> Option<Report> {
+        self.reports.recv().await
+    }
+
+    /// Logs a problem when it appears, not each time that it is met.
+    pub fn record(&mut self, report: Report, log: &mut Log) {
+        match report {
+            Report::Info(text) => log.info(text),
+            Report::Problems(chore, problems) => {
+                let known = self.problems.entry(chore).or_default();
+                for problem in problems.iter().filter(|problem| !known.contains(problem)) {
+                    log.write(Level::Error, format!("{chore}: {problem}"));
+                }
+                *known = problems;
+            }
+        }
+    }
+}
+
+async fn persist(start: Start, reporter: Reporter) {
+    let mut last_failure: Option<tokio::time::Instant> = None;
+    loop {
+        let Err(error) = start(reporter.clone()).await;
+        // One failure alone is most often a component going down, which is reported as that.
+        if last_failure
+            .replace(tokio::time::Instant::now())
+            .is_some_and(|last| last.elapsed() < Duration::from_secs(60))
+        {
+            reporter.set(vec![error.to_string()]);
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

@@ -1,0 +1,131 @@
+//! Questions and orders to the service manager, over D-Bus.
+
+use std::time::Duration;
+
+use zbus::proxy::CacheProperties;
+use zbus::wire::{OwnedObjectPath, Variant};
+use zbus::{Connection, proxy};
+
+#[proxy(
+    interface = "org.freedesktop.systemd1.Manager",
+    default_service = "org.freedesktop.systemd1",
+    default_path = "/org/freedesktop/systemd1"
+)]
+trait Systemd {
+    #[zbus(property(emits_changed_signal = "false"))]
+    fn version(&self) -> zbus::Result<String>;
+    fn get_unit(&self, name: &str) -> zbus::Result<OwnedObjectPath>;
+    #[zbus(name = "GetUnitByPID")]
+    fn get_unit_by_pid(&self, pid: u32) -> zbus::Result<OwnedObjectPath>;
+    fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
+    fn start_transient_unit(
+        &self,
+        name: &str,
+        mode: &str,
+        properties: &[(&str, Variant<'_>)],
+        auxiliary: &[(&str, &[(&str, Variant<'_>)])],
+    ) -> zbus::Result<OwnedObjectPath>;
+}
+
+#[proxy(interface = "org.freedesktop.systemd1.Unit", default_service = "org.freedesktop.systemd1")]
+trait Unit {
+    #[zbus(property)]
+    fn id(&self) -> zbus::Result<String>;
+    #[zbus(property)]
+    fn active_state(&self) -> zbus::Result<String>;
+    #[zbus(property)]
+    fn job(&self) -> zbus::Result<(u32, OwnedObjectPath)>;
+}
+
+#[proxy(interface = "org.freedesktop.systemd1.Job", default_service = "org.freedesktop.systemd1")]
+trait Job {
+    #[zbus(property)]
+    fn job_type(&self) -> zbus::Result<String>;
+}
+
+pub struct Manager {
+    connection: Connection,
+    systemd: SystemdProxy<'static>,
+}
+
+impl Manager {
+    pub async fn connect() -> zbus::Result<Self> {
+        let connection =
+            zbus::connection::Builder::system().method_timeout(Duration::from_secs(10)).build().await?;
+        Ok(Self { systemd: SystemdProxy::new(&connection).await?, connection })
+    }
+
+    pub async fn version(&self) -> zbus::Result<Option<u32>> {
+        Ok(self
+            .systemd
+            .version()
+            .await?
+            .split(|c: char| !c.is_ascii_digit())
+            .find_map(|digits| digits.parse().ok()))
+    }
+
+    /// Whether this process is being stopped only to be started again.
+    pub async fn is_restarting_us(&self) -> zbus::Result<bool> {
+        let Some(unit) = self.own_unit().await? else { return Ok(false) };
+        let (1.., job) = unit.job().await? else { return Ok(false) };
+        let job = JobProxy::builder(&self.connection)
+            .path(job)
+            .cache_properties(CacheProperties::No)
+            .build()
+            .await?;
+        Ok(job.job_type().await? == "restart")
+    }
+
+    /// Asks for a delegated scope around `pid`, which at power-off is stopped after our own unit.
+    /// It is no error if there is such a scope already.
+    pub async fn start_scope(&self, name: &str, description: &str, pid: u32) -> zbus::Result<()> {
+        let mut properties = vec![
+            ("Description", Variant::from(description)),
+            ("PIDs", vec![pid].into()),
+            ("Slice", "system.slice".into()),
+            ("Delegate", true.into()),
+            ("TasksMax", u64::MAX.into()),
+            ("CollectMode", "inactive-or-failed".into()),
+            // What is left in it by then has already had its time.
+            ("TimeoutStopUSec", 2_000_000_u64.into()),
+        ];
+        if let Some(own) = self.own_unit().await? {
+            properties.push(("Before", vec![own.id().await?].into()));
+        }
+        match self.systemd.start_transient_unit(name, "replace", &properties, &[]).await {
+            Err(zbus::Error::MethodError(error, ..)) if error.as_str().ends_with(".UnitExists") => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// `None` for a unit that is not loaded.
+    pub async fn active_state(&self, name: &str) -> Option<String> {
+        self.unit(self.systemd.get_unit(name).await.ok()?).await.ok()?.active_state().await.ok()
+    }
+
+    pub async fn stop_and_wait(&self, name: &str) -> zbus::Result<()> {
+        let is_up = async || {
+            self.active_state(name).await.is_some_and(|state| state != "inactive" && state != "failed")
+        };
+        if is_up().await {
+            self.systemd.stop_unit(name, "replace").await?;
+        }
+        while is_up().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    /// `None` if we were started by hand: the unit of a terminal is not ours.
+    async fn own_unit(&self) -> zbus::Result<Option<UnitProxy<'_>>> {
+        let pid = std::process::id();
+        if std::env::var("SYSTEMD_EXEC_PID") != Ok(pid.to_string()) {
+            return Ok(None);
+        }
+        self.unit(self.systemd.get_unit_by_pid(pid).await?).await.map(Some)
+    }
+
+    async fn unit(&self, path: OwnedObjectPath) -> zbus::Result<UnitProxy<'_>> {
+        UnitProxy::builder(&self.connection).path(path).cache_properties(CacheProperties::No).build().await
+    }
+}

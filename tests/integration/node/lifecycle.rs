@@ -1,0 +1,62 @@
+use super::*;
+
+const COMPONENTS_RUNNING: &str = "pgrep -cx 'etcd|kube-apiserver|kube-controller|kube-scheduler|containerd|kubelet|kube-proxy|coredns' || true";
+const POD_PROCESSES: &str = "pgrep -x 'httpd|pause|containerd-shim' || true";
+
+fn pods_outlive_faults_and_stop_with_the_service(host: Host) {
+    host.start_web();
+    let pod_processes = host.sh(POD_PROCESSES).ok();
+    assert_eq!(pod_processes.lines().count(), 3);
+    let is_undisturbed = || {
+        host.await_page(WEB, "web");
+        assert_eq!(
+            [host.sh(POD_PROCESSES).ok(), host.sh(COMPONENTS_RUNNING).ok()],
+            [pod_processes.as_str(), "8"]
+        );
+    };
+
+    host.configure("containerd.limits.pids = 500");
+    host.sh("systemctl restart localkube").ok();
+    is_undisturbed();
+
+    host.sh(&format!("kill -KILL {}", host.property("MainPID"))).ok();
+    wait_until("systemd restarts the daemon", || host.property("NRestarts") == "1");
+    host.await_active();
+    is_undisturbed();
+
+    host.sh(&format!("kill -KILL {}", host.status()["components"]["containerd"]["pid"])).ok();
+    host.await_output("localkube status --json | jq -c '[.state, .components.containerd.restarts, .components.kubelet.restarts]'", r#"["ready",1,0]"#);
+    is_undisturbed();
+
+    host.sh("systemctl stop localkube").ok();
+    assert_eq!(
+        [host.sh(POD_PROCESSES).ok(), host.sh(COMPONENTS_RUNNING).ok(), host.sh("cat /var/marks/web").ok()],
+        ["", "0", "stopped"]
+    );
+    host.await_output("systemctl is-active localkube-runtime.scope", "inactive");
+    host.sh("systemctl start localkube").ok();
+    host.await_page(WEB, "web");
+
+    host.tool("off", &[]).ok();
+    host.tool("up", &[]).ok();
+    assert_eq!(host.sh("cat /var/marks/web").ok(), "stopped\nstopped");
+    let last_boot = host.journal("-b -1");
+    assert!(
+        last_boot.contains("stopped the pods (1 containers)") && !last_boot.contains("timed out. Killing")
+    );
+    host.await_page(WEB, "web");
+
+    host.tool("cut", &[]).ok();
+    host.tool("up", &[]).ok();
+    host.await_page(WEB, "web");
+}
+
+#[test]
+fn under_systemd_252() {
+    pods_outlive_faults_and_stop_with_the_service(Host::node(Suite::Bookworm, NEWEST));
+}
+
+#[test]
+fn under_systemd_257() {
+    pods_outlive_faults_and_stop_with_the_service(Host::node(Suite::Trixie, "1.30.3"));
+}
