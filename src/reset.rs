@@ -11,6 +11,7 @@ use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::node::{self, mounts};
 use crate::state::{self, Layout, StateDir, StateError};
+use crate::systemd::manager::Manager;
 
 /// An error for a folder that is not ours to delete.
 pub fn has_cluster(layout: &Layout) -> Result<bool, StateError> {
@@ -18,11 +19,15 @@ pub fn has_cluster(layout: &Layout) -> Result<bool, StateError> {
     Ok(layout.format().try_exists()?)
 }
 
-/// If it fails halfway it can be run again: the folder's `format` file is the last to go.
-pub async fn reset(base: &Base, foreign_runtime: Option<&Path>) -> Result<(), Error> {
+/// If it fails halfway it can be run again: the folder's `format` file goes last but for the lock.
+pub async fn reset(base: &Base, foreign_runtime: Option<&Path>, is_the_service: bool) -> Result<(), Error> {
     let explain = |error: StateError| error.explain(&base.state_dir.origin);
     let layout = Layout::new(&fs_err::canonicalize(&base.state_dir.value)?);
     refuse_foreign_mounts(&layout)?;
+    // A unit that keeps failing holds no lock between its attempts, and would make a new cluster.
+    if is_the_service && let Ok(manager) = Manager::connect().await {
+        manager.stop_and_wait("localkube.service").await.map_err(Error::failed)?;
+    }
     let state = stop_daemon(&layout).await.map_err(explain)?;
     if layout.kubelet_data().exists()
         || layout.containerd_data().exists()
@@ -35,11 +40,12 @@ pub async fn reset(base: &Base, foreign_runtime: Option<&Path>) -> Result<(), Er
         let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
         if kind.is_dir() && !path.ends_with("lost+found") {
             mounts::delete_tree(&path)?;
-        } else if !kind.is_dir() && path != layout.format() {
+        } else if !kind.is_dir() && path != layout.format() && path != layout.lock() {
             fs_err::remove_file(path)?;
         }
     }
     fs_err::remove_file(layout.format())?;
+    fs_err::remove_file(layout.lock())?;
     drop(state);
     // It stays if it is a disk of its own.
     let _ = fs_err::remove_dir(&base.state_dir.value);

@@ -36,6 +36,7 @@ async fn daemon(flags: &Flags, log: &mut Log) -> Result<(), Error> {
     notify::status("starting: reading the configuration");
     let loaded = setup::load_config(flags).inspect_err(|error| record_refusal(flags, error))?;
     loaded.warnings.iter().for_each(|warning| log.diagnostic(warning));
+    notify::extend_timeout(loaded.config.timeouts.start);
     let state = open_state(&loaded.config)?;
     log.info(format!(
         "localkube {} is starting in {}",
@@ -57,7 +58,6 @@ async fn start(
     began: Instant,
 ) -> Result<(), Error> {
     notify::status("starting: asking the components what they support");
-    notify::extend_timeout(config.timeouts.start);
     let plan = setup::plan(config).await?;
     plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
     setup::check_listeners(&plan, |_| false)?;

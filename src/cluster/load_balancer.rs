@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
-use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
+use kube::{Client, ResourceExt};
 use serde_json::json;
 
 use super::{Api, Mirror, describe, retry_if};
@@ -22,12 +22,11 @@ pub async fn keep(api: Api, node_ips: Vec<IpAddr>, reporter: Reporter) -> Failur
             let mut report = |problem| problems.push(format!("Service {namespace}/{name}: {problem}"));
             let wanted = verdict.map_err(&mut report).unwrap_or_default();
             if wanted != addresses(&service) {
-                let ingress: Vec<_> = wanted.iter().map(|ip| json!({ "ip": ip })).collect();
-                let patch = Patch::Merge(json!({ "status": { "loadBalancer": { "ingress": ingress } } }));
-                let patched = kube::Api::<Service>::namespaced(client.clone(), &namespace)
-                    .patch_status(&name, &PatchParams::default(), &patch)
-                    .await;
-                patched.map_err(|error| describe(&error.into())).err().map(report);
+                set_addresses(&client, &service, &wanted)
+                    .await
+                    .map_err(|error| describe(&error.into()))
+                    .err()
+                    .map(report);
             }
         }
         let is_pending = !problems.is_empty();
@@ -37,6 +36,25 @@ pub async fn keep(api: Api, node_ips: Vec<IpAddr>, reporter: Reporter) -> Failur
             () = retry_if(is_pending) => {}
         }
     }
+}
+
+/// Takes the node's address back from the Services that were given it while this was on.
+pub async fn withdraw(api: Api, node_ips: Vec<IpAddr>, reporter: Reporter) -> Failure {
+    let client = api.client()?;
+    for (service, _) in assign(Mirror::<Service>::new(&client).await?.store.state(), &node_ips, |_, _| None) {
+        if addresses(&service).iter().any(|address| node_ips.contains(address)) {
+            set_addresses(&client, &service, &[]).await?;
+        }
+    }
+    reporter.set(Vec::new());
+    std::future::pending().await
+}
+
+async fn set_addresses(client: &Client, service: &Service, addresses: &[IpAddr]) -> kube::Result<Service> {
+    let ingress: Vec<_> = addresses.iter().map(|ip| json!({ "ip": ip })).collect();
+    let patch = Patch::Merge(json!({ "status": { "loadBalancer": { "ingress": ingress } } }));
+    let services = kube::Api::namespaced(client.clone(), &service.namespace().unwrap_or_default());
+    services.patch_status(&service.name_any(), &PatchParams::default(), &patch).await
 }
 
 fn addresses(service: &Service) -> Vec<IpAddr> {

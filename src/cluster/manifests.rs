@@ -44,7 +44,7 @@ async fn apply_file(client: &Client, stamp: &Stamp) -> Vec<BoxError> {
     };
     let mut errors = Vec::new();
     for object in &documents {
-        errors.extend(objects::apply(client, object).await.err());
+        errors.extend(objects::apply(client, object, objects::IfImmutable::Fail).await.err());
     }
     errors
 }

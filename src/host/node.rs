@@ -114,6 +114,15 @@ fn missing_from_system(has_systemd: bool) -> Vec<Diagnostic> {
             )),
         );
     }
+    if has_systemd
+        && !exists("/sys/fs/cgroup/cgroup.controllers")
+        && !exists("/sys/fs/cgroup/unified/cgroup.controllers")
+    {
+        problems.push(
+            Diagnostic::error("the node needs a cgroup v2 tree")
+                .help("boot with systemd.unified_cgroup_hierarchy=1"),
+        );
+    }
     if !exists("/dev/kmsg") {
         problems.push(
             Diagnostic::error("the kubelet needs /dev/kmsg")

@@ -31,10 +31,9 @@ pub async fn prepare(plan: &Plan, node: &Node) -> io::Result<()> {
             tool::run(nft, &["-f", "-"], script.as_bytes()).await.map(drop)
         }
         Firewall::Iptables(iptables) => {
-            let served = plan
-                .children
-                .iter()
-                .filter(|child| matches!(child.component, Component::ApiServer | Component::Dns));
+            let served = plan.children.iter().filter(|child| {
+                matches!(child.component, Component::ApiServer | Component::Kubelet | Component::Dns)
+            });
             let ports: Vec<_> = served
                 .flat_map(|child| &child.listeners)
                 .map(|listener| listener.port.value.to_string())
@@ -49,14 +48,14 @@ pub async fn prepare(plan: &Plan, node: &Node) -> io::Result<()> {
     }
 }
 
-/// Inserted first, because Docker and ufw end these chains by dropping everything.
+/// Appended: that overcomes the policy of DROP that Docker and ufw set, and none of anybody's rules.
 fn rules(pods: IpNet, ports: &str) -> String {
     let lines = [
         "*filter".to_owned(),
-        format!("-I FORWARD -s {pods} {MARK} -j ACCEPT"),
-        format!("-I FORWARD -d {pods} -m conntrack --ctstate RELATED,ESTABLISHED,DNAT {MARK} -j ACCEPT"),
-        format!("-I INPUT -s {pods} -p tcp -m multiport --dports {ports} {MARK} -j ACCEPT"),
-        format!("-I INPUT -s {pods} -p udp -m multiport --dports {ports} {MARK} -j ACCEPT"),
+        format!("-A FORWARD -s {pods} {MARK} -j ACCEPT"),
+        format!("-A FORWARD -d {pods} -m conntrack --ctstate RELATED,ESTABLISHED,DNAT {MARK} -j ACCEPT"),
+        format!("-A INPUT -s {pods} -p tcp -m multiport --dports {ports} {MARK} -j ACCEPT"),
+        format!("-A INPUT -s {pods} -p udp -m multiport --dports {ports} {MARK} -j ACCEPT"),
         "COMMIT\n*nat".to_owned(),
         format!("-A POSTROUTING -s {pods} ! -d {pods} {MARK} -j MASQUERADE"),
         "COMMIT\n".to_owned(),
@@ -65,21 +64,24 @@ fn rules(pods: IpNet, ports: &str) -> String {
 }
 
 /// With both tools, since the one in use may have changed over the cluster's life.
-pub async fn remove(bin_dirs: &[PathBuf]) -> io::Result<()> {
+pub async fn remove(bin_dirs: &[PathBuf], kube_proxys_too: bool) -> io::Result<()> {
     if let Ok(iptables) = locate("iptables", bin_dirs) {
         for tables in [true, false].map(|is_ipv4| Tables::of(&iptables, is_ipv4)) {
             // A kernel without IPv6 has no such tables to list.
             let Ok(saved) = tables.save().await else { continue };
             let host_ports = own_host_port_chains(&saved);
             tables
-                .restore(&removal(&saved, |chain| chain.starts_with("KUBE-") || host_ports.contains(&chain)))
+                .restore(&removal(&saved, |chain| {
+                    (kube_proxys_too && chain.starts_with("KUBE-")) || host_ports.contains(&chain)
+                }))
                 .await?;
         }
     }
     if let Ok(nft) = locate("nft", bin_dirs) {
         let listed = tool::run(&nft, &["list", "tables"], tokio::io::empty()).await?;
-        let own =
-            listed.lines().filter(|table| table.ends_with(" localkube") || table.ends_with(" kube-proxy"));
+        let own = listed.lines().filter(|table| {
+            table.ends_with(" localkube") || (kube_proxys_too && table.ends_with(" kube-proxy"))
+        });
         tool::run(
             &nft,
             &["-f", "-"],

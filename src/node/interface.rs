@@ -12,6 +12,9 @@ use crate::config::Ranges;
 use crate::host::network::{OWN_INTERFACE, own_interface, with_netlink};
 use crate::plan::Node;
 
+/// Unusual, so that ours replaces only its own earlier self.
+const ROUTE_METRIC: u32 = 8443;
+
 pub async fn prepare(node: &Node, services: &Ranges) -> io::Result<()> {
     if node.subnets.is_empty() {
         return remove().await;
@@ -35,7 +38,11 @@ pub async fn prepare(node: &Node, services: &Ranges) -> io::Result<()> {
         for range in services.iter() {
             let route =
                 RouteMessageBuilder::<IpAddr>::new().destination_prefix(range.addr(), range.prefix_len());
-            let route = route.map_err(|_| rtnetlink::Error::RequestFailed)?.output_interface(index).build();
+            let route = route
+                .map_err(|_| rtnetlink::Error::RequestFailed)?
+                .output_interface(index)
+                .priority(ROUTE_METRIC)
+                .build();
             handle.route().add(route).replace().execute().await?;
         }
         Ok(())

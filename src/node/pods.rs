@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use procfs::process::Process;
 
 use super::cri::Runtime;
-use crate::state::CONTAINERD_SOCKET;
+use crate::state::{CONTAINERD_SOCKET, Layout};
 
 /// What tearing the sandboxes down may take on top of the pods' grace.
 pub const TEARDOWN: Duration = Duration::from_secs(15);
@@ -36,36 +36,65 @@ pub async fn stop(socket: &Path, limit: Duration) -> io::Result<usize> {
     tokio::time::timeout(limit + TEARDOWN, work).await?
 }
 
-/// For when the runtime cannot do it: kills every process of a pod, and our containerd's shims.
-pub async fn kill_all() -> io::Result<()> {
-    let sweep = async {
-        loop {
-            let processes = procfs::process::all_processes().map_err(io::Error::other)?;
-            let found: Vec<_> = processes
-                .flatten()
-                .filter(|process| process.is_alive() && is_ours(process))
-                .map(|process| process.pid)
-                .collect();
-            if found.is_empty() {
-                return Ok(());
-            }
-            for pid in found {
-                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+/// For when the runtime cannot do it: signals the processes of our pods, and after `grace` kills
+/// them and our containerd's shims.
+pub async fn kill_all(layout: &Layout, grace: Duration) -> io::Result<()> {
+    // A pod's cgroup has its uid in its name, where systemd turns `-` into `_`.
+    let folders = layout.kubelet_data().join("pods").read_dir().into_iter().flatten().flatten();
+    let marks: Vec<_> =
+        folders.map(|folder| format!("pod{}", folder.file_name().to_string_lossy())).collect();
+    let in_pod = |process: &Process| {
+        let is_marked = |path: String| marks.iter().any(|mark| path.contains(mark));
+        process
+            .cgroups()
+            .is_ok_and(|groups| groups.0.iter().any(|group| is_marked(group.pathname.replace('_', "-"))))
     };
-    tokio::time::timeout(TEARDOWN, sweep)
-        .await
-        .map_err(|_| io::Error::other("some processes of pods do not die"))?
-}
-
-fn is_ours(process: &Process) -> bool {
-    // At the top of the tree only: further down it would be a cluster inside some container.
-    let in_pod = |group: &procfs::ProcessCGroup| group.pathname.starts_with("/kubepods");
-    let is_shim = |argv: Vec<String>| {
+    let is_shim = |process: &Process| {
+        let argv = process.cmdline().unwrap_or_default();
         argv.first().is_some_and(|program| program.contains("containerd-shim"))
             && argv.iter().any(|arg| arg == CONTAINERD_SOCKET)
+            && is_beside_us(process)
     };
-    process.cgroups().is_ok_and(|groups| groups.0.iter().any(in_pod)) || process.cmdline().is_ok_and(is_shim)
+    signal_all(in_pod, Some(Signal::SIGTERM));
+    await_none(grace, || signal_all(in_pod, None)).await;
+    let is_done = await_none(TEARDOWN, || {
+        signal_all(|process| in_pod(process) || is_shim(process), Some(Signal::SIGKILL))
+    })
+    .await;
+    if is_done { Ok(()) } else { Err(io::Error::other("some processes of pods do not die")) }
+}
+
+/// Whether some other Kubernetes has this host as its node now.
+pub fn is_other_kubelet_running() -> bool {
+    let is_kubelet =
+        |name: String| name.starts_with("kubelet") || name.starts_with("k3s") || name == "kubelite";
+    signal_all(
+        |process| process.stat().is_ok_and(|stat| is_kubelet(stat.comm)) && is_beside_us(process),
+        None,
+    ) > 0
+}
+
+/// In our PID namespace, and so not part of a cluster inside some container.
+fn is_beside_us(process: &Process) -> bool {
+    fs_err::read_link(format!("/proc/{}/ns/pid", process.pid)).ok()
+        == fs_err::read_link("/proc/self/ns/pid").ok()
+}
+
+/// Returns how many there are. `None` only counts them.
+fn signal_all(wanted: impl Fn(&Process) -> bool, signal: Option<Signal>) -> usize {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    processes
+        .filter(|process| {
+            process.is_alive() && wanted(process) && kill(Pid::from_raw(process.pid), signal).is_ok()
+        })
+        .count()
+}
+
+async fn await_none(patience: Duration, count: impl Fn() -> usize) -> bool {
+    let wait = async {
+        while count() > 0 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(patience, wait).await.is_ok()
 }

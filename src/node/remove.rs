@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::cri::Runtime;
 use super::{firewall, interface, mounts, pods};
@@ -10,7 +11,9 @@ use crate::systemd::manager::Manager;
 
 /// `foreign_runtime` is the socket of a container runtime that is not localkube's.
 pub async fn remove(layout: &Layout, bin_dirs: &[PathBuf], foreign_runtime: Option<&Path>) -> io::Result<()> {
-    if let Some(socket) = foreign_runtime
+    // Every Kubernetes node uses the same slice, chains and log folders. They are then the other one's.
+    let is_alone = !pods::is_other_kubelet_running();
+    if let Some(socket) = foreign_runtime.filter(|_| is_alone)
         && let Ok(runtime) = Runtime::connect(socket).await
     {
         for id in runtime.sandboxes().await? {
@@ -18,19 +21,25 @@ pub async fn remove(layout: &Layout, bin_dirs: &[PathBuf], foreign_runtime: Opti
             runtime.remove_sandbox(&id).await?;
         }
     }
-    pods::kill_all().await?;
-    if let Ok(manager) = Manager::connect().await {
-        manager.stop_and_wait("kubepods.slice").await.map_err(io::Error::other)?;
-    }
-    remove_pod_cgroups();
-
+    pods::kill_all(layout, Duration::ZERO).await?;
     // A pod's link and routes go with its network namespace, which is one of these mounts.
     for folder in [layout.kubelet_data().as_path(), &layout.containerd_data(), Path::new(RUN_DIR)] {
         mounts::unmount_below(folder)?;
     }
     interface::remove().await?;
-    firewall::remove(bin_dirs).await?;
-    remove_fixed_paths()
+    firewall::remove(bin_dirs, is_alone).await?;
+    if is_alone {
+        if let Ok(manager) = Manager::connect().await {
+            manager.stop_and_wait("kubepods.slice").await.map_err(io::Error::other)?;
+        }
+        remove_pod_cgroups();
+        // A kubelet deletes whatever it finds in these that is not its own pods', so it is all ours.
+        for folder in ["/var/log/pods", "/var/log/containers", "/var/lib/kubelet/device-plugins"] {
+            mounts::delete_tree(Path::new(folder))?;
+        }
+    }
+    remove_from_shared_folders()?;
+    mounts::delete_tree(Path::new(RUN_DIR))
 }
 
 /// In the trees that systemd does not manage.
@@ -45,13 +54,8 @@ fn remove_pod_cgroups() {
     }
 }
 
-/// What the components put in places that cannot be configured.
-fn remove_fixed_paths() -> io::Result<()> {
-    // A kubelet deletes whatever it finds in these that is not its own pods', so it is all ours.
-    for folder in [RUN_DIR, "/var/log/pods", "/var/log/containers", "/var/lib/kubelet/device-plugins"] {
-        mounts::delete_tree(Path::new(folder))?;
-    }
-    // Other runtimes share the CNI cache and the shims' socket folder.
+/// Other runtimes share the CNI cache and the shims' socket folder.
+fn remove_from_shared_folders() -> io::Result<()> {
     let results = Path::new("/var/lib/cni/results");
     for result in children(results) {
         let name = result.file_name().unwrap_or_default().to_string_lossy();

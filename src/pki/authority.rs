@@ -87,6 +87,6 @@ pub fn is_for_key(certificate: &X509Certificate, key: &KeyPair) -> bool {
 }
 
 pub fn save(paths: &KeyPairPaths, certificate: &rcgen::Certificate, key: &KeyPair) -> Result<(), PkiError> {
-    files::write(&paths.key, &key.serialize_pem())?;
-    Ok(files::write(&paths.certificate, &certificate.pem())?)
+    files::write(&paths.key, key.serialize_pem())?;
+    Ok(files::write(&paths.certificate, certificate.pem())?)
 }

@@ -70,7 +70,7 @@ pub fn reconcile<'a>(
     }
     files::write(
         &identity::service_account_public_key(&layout.generated()),
-        &roots.service_account.public_key_pem(),
+        roots.service_account.public_key_pem(),
     )?;
 
     // Secretbox is authenticated, exists in every supported version, and unlike AES-GCM sets no

@@ -64,10 +64,10 @@ fn create(pki: &Path, now: OffsetDateTime) -> Result<(), PkiError> {
     for authority in Authority::ALL {
         Ca::create(authority, &authority.paths(&staged), now)?;
     }
-    files::write(&service_account_key(&staged), &authority::new_key()?.serialize_pem())?;
+    files::write(&service_account_key(&staged), authority::new_key()?.serialize_pem())?;
     let mut key = [0; ENCRYPTION_KEY_BYTES];
     getrandom::fill(&mut key)?;
-    files::write(&encryption_key(&staged), &BASE64_STANDARD.encode(key))?;
+    files::write(&encryption_key(&staged), BASE64_STANDARD.encode(key))?;
     Ok(files::publish(&staged, pki)?)
 }
 

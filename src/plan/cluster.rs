@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::listener::Listener;
 use super::network::Network;
-use super::node::{Node, candidate_addresses, of_family};
+use super::node::{Node, candidate_addresses, of_family, route_clashes};
 use super::overrides::Overrides;
 use crate::config::{Config, San};
 use crate::diagnostic::Diagnostic;
@@ -51,6 +51,10 @@ impl Cluster {
         let node =
             facts.node.as_ref().map(|host| Node::resolve(config, facts, host, node_name.clone(), &network));
         let node = node.transpose().map_err(|problem| overrides.problems.push(problem)).ok()?;
+
+        if node.as_ref().is_some_and(|node| !node.subnets.is_empty()) {
+            overrides.problems.extend(route_clashes(&network, facts, stored));
+        }
 
         let advertise = match (overrides.get(&config.apiserver.server.process, "advertise-address"), &node) {
             (Some(arg), _) => arg.value,

@@ -9,7 +9,7 @@ use super::network::{Network, host, node_prefix};
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::host::{Facts, Firewall, NodeFacts};
-use crate::state::CONTAINERD_SOCKET;
+use crate::state::{CONTAINERD_SOCKET, Stored};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -45,7 +45,7 @@ impl Node {
         let name = name.ok_or_else(|| {
             Diagnostic::error("this host's name cannot be a node's").help("set `node.name`")
         })?;
-        let subnets = if config.has_own_network() { subnets(network, facts)? } else { Vec::new() };
+        let subnets = if config.has_own_network() { subnets(network)? } else { Vec::new() };
         let address = |range: IpNet| {
             // A gateway is as good as any on a host that has no address of its own.
             let candidates =
@@ -89,7 +89,7 @@ pub(super) fn of_family(family: IpAddr, mut addresses: impl Iterator<Item = IpAd
     addresses.find(|address| address.is_ipv4() == family.is_ipv4())
 }
 
-fn subnets(Network { pods, services, .. }: &Network, facts: &Facts) -> Result<Vec<Subnet>, Diagnostic> {
+fn subnets(Network { pods, services, .. }: &Network) -> Result<Vec<Subnet>, Diagnostic> {
     let is_ipv4 = |range: IpNet| range.addr().is_ipv4();
     if !pods.value.iter().map(is_ipv4).eq(services.value.iter().map(is_ipv4)) {
         return Err(Diagnostic::error(
@@ -97,18 +97,6 @@ fn subnets(Network { pods, services, .. }: &Network, facts: &Facts) -> Result<Ve
         )
         .at(&pods.origin, format!("pods use {}", pods.value))
         .at(&services.origin, format!("Services use {}", services.value)));
-    }
-    // Both get routes, which would cut the host off from whatever is there now.
-    for (kind, ranges) in [("pod", pods), ("service", services)] {
-        for range in ranges.value.iter() {
-            if let Some(route) = facts.network.routes.iter().find(|route| is_in_the_way(**route, range)) {
-                return Err(Diagnostic::error(format!(
-                    "the {kind} range {range} overlaps this host's route to {route}"
-                ))
-                .at(&ranges.origin, "this range is in use")
-                .help(format!("set `network.{kind}-cidr` to a range that is free")));
-            }
-        }
     }
     let subnet = |range: IpNet| {
         let range = range.subnets(node_prefix(range)).ok()?.next()?;
@@ -119,6 +107,28 @@ fn subnets(Network { pods, services, .. }: &Network, facts: &Facts) -> Result<Ve
             .at(&pods.origin, "it has no room for a gateway and a pod")
     };
     pods.value.iter().map(|range| subnet(range).ok_or_else(too_small)).collect()
+}
+
+/// Both ranges get routes, which cut the host off from whatever is there now. A cluster that exists
+/// cannot choose again, so a route that came later, as a VPN's does, only gets it a warning.
+pub(super) fn route_clashes(network: &Network, facts: &Facts, stored: &Stored) -> Vec<Diagnostic> {
+    let mut problems = Vec::new();
+    for (kind, ranges) in [("pod", &network.pods), ("service", &network.services)] {
+        for range in ranges.value.iter() {
+            let Some(route) = facts.network.routes.iter().find(|route| is_in_the_way(**route, range)) else {
+                continue;
+            };
+            let title = format!("the {kind} range {range} overlaps this host's route to {route}");
+            problems.push(if stored.pod_cidr.is_empty() {
+                Diagnostic::error(title)
+                    .at(&ranges.origin, "this range is in use")
+                    .help(format!("set `network.{kind}-cidr` to a range that is free"))
+            } else {
+                Diagnostic::warning(title).at(&ranges.origin, "addresses in both reach only one of the two")
+            });
+        }
+    }
+    problems
 }
 
 /// Not a route to one address, as each running pod has; nor one of the halves by which a VPN takes the default.

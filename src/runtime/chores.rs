@@ -57,11 +57,12 @@ impl Chores {
                 folder: layout.volumes(),
             };
             all.add("storage", through_api, storage, cluster::storage::Storage::keep);
-            if addons.load_balancer {
-                all.add("load-balancer", through_api, (api, node.ips.clone()), |(api, ips), to| {
-                    cluster::load_balancer::keep(api, ips, to)
-                });
-            }
+            let balance = if addons.load_balancer {
+                |(api, ips), to| cluster::load_balancer::keep(api, ips, to).boxed()
+            } else {
+                |(api, ips), to| cluster::load_balancer::withdraw(api, ips, to).boxed()
+            };
+            all.add("load-balancer", through_api, (api, node.ips.clone()), balance);
             all.add("resolvers", None, Resolvers::new(&plan.cluster), async |resolvers, to| {
                 loop {
                     tokio::time::sleep(POLL_INTERVAL).await;

@@ -1,5 +1,6 @@
 //! The daemon's loop: feeds events to the supervisor and carries out what it decides.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
@@ -15,7 +16,7 @@ use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::node::pods;
 use crate::plan::Plan;
-use crate::state::StateDir;
+use crate::state::{Layout, StateDir};
 use crate::supervisor::{Action, Condition, Event, News, Phase, Restart, Spec, StartFailure, Supervisor};
 use crate::systemd::manager::Manager;
 use crate::systemd::notify;
@@ -28,7 +29,7 @@ pub struct Executor<'a> {
     pub children: Children,
     pub chores: Chores,
     pub began: Instant,
-    pub drain: JoinSet<std::io::Result<usize>>,
+    pub drain: JoinSet<()>,
 }
 
 impl Executor<'_> {
@@ -50,7 +51,7 @@ impl Executor<'_> {
             let event = tokio::select! {
                 Some(event) = self.children.next_event() => event,
                 () = sleep_until(supervisor.deadline()) => Event::Tick,
-                Some(result) = self.drain.join_next() => self.drained(result.map_err(Into::into).flatten()).await,
+                Some(_) = self.drain.join_next() => Event::Drained,
                 Some(report) = self.chores.next_report() => {
                     self.chores.record(report, self.log);
                     continue;
@@ -104,19 +105,6 @@ impl Executor<'_> {
         Event::DrainAndStop(Component::Kubelet)
     }
 
-    async fn drained(&mut self, result: std::io::Result<usize>) -> Event<Component> {
-        match result {
-            Ok(containers) => self.log.info(format!("stopped the pods ({containers} containers)")),
-            Err(error) => {
-                self.log.warning(format!("the runtime could not stop the pods ({error}); killing them"));
-                pods::kill_all()
-                    .await
-                    .unwrap_or_else(|error| self.log.write(Level::Error, error.to_string()));
-            }
-        }
-        Event::Drained
-    }
-
     /// The error is that of a failed start. The supervisor is already stopping the rest.
     fn perform(&mut self, action: Action<Component>) -> Result<(), Error> {
         match action {
@@ -135,8 +123,12 @@ impl Executor<'_> {
             Action::Drain => {
                 let socket =
                     self.plan.cluster.node.as_ref().map(|node| node.cri_socket.clone()).unwrap_or_default();
-                let limit = self.plan.timeouts.pod_stop;
-                self.drain.spawn(async move { pods::stop(&socket, limit).await });
+                self.drain.spawn(drain(
+                    socket,
+                    self.state.layout.clone(),
+                    self.plan.timeouts.pod_stop,
+                    self.log.another(),
+                ));
             }
             Action::Tell(news) => return self.tell(news),
         }
@@ -181,7 +173,7 @@ impl Executor<'_> {
                 self.log.info("stopping");
                 notify::stopping();
                 let children: Duration = self.plan.children.iter().map(|child| child.stop_timeout).sum();
-                notify::extend_timeout(children + self.plan.timeouts.pod_stop + 2 * pods::TEARDOWN);
+                notify::extend_timeout(children + 2 * (self.plan.timeouts.pod_stop + pods::TEARDOWN));
             }
         }
         Ok(())
@@ -216,6 +208,18 @@ impl Executor<'_> {
                 let tail = running.or_else(|| Some(self.children.last_exit(component)?.tail.clone()));
                 Error::Failed(with_last_lines(diagnostic, &tail.unwrap_or_default()))
             }
+        }
+    }
+}
+
+async fn drain(socket: PathBuf, layout: Layout, grace: Duration, mut log: Log) {
+    match pods::stop(&socket, grace).await {
+        Ok(containers) => log.info(format!("stopped the pods; containers that were running: {containers}")),
+        Err(error) => {
+            log.warning(format!("the runtime could not stop the pods ({error}); signalling their processes"));
+            pods::kill_all(&layout, grace)
+                .await
+                .unwrap_or_else(|error| log.write(Level::Error, error.to_string()));
         }
     }
 }

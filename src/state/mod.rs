@@ -95,7 +95,7 @@ impl StateDir {
         files::create_private_dir(layout.root())?;
         let lock = lock(layout.root())?;
         files::make_private(layout.root())?;
-        files::write(&layout.format(), &format!("{FORMAT}\n"))?;
+        files::write(&layout.format(), format!("{FORMAT}\n"))?;
         Ok(Self { layout, _lock: lock })
     }
 
@@ -110,7 +110,7 @@ impl StateDir {
         let _ = match error {
             Some(error) => {
                 let report: Vec<_> = error.diagnostics().iter().map(Diagnostic::to_string).collect();
-                files::write(&path, &format!("{}\n{}", error.summary(), report.join("\n\n")))
+                files::write(&path, format!("{}\n{}", error.summary(), report.join("\n\n")))
             }
             None => fs_err::remove_file(path),
         };

@@ -43,6 +43,12 @@ trait Job {
     fn job_type(&self) -> zbus::Result<String>;
 }
 
+#[proxy(interface = "org.freedesktop.systemd1.Service", default_service = "org.freedesktop.systemd1")]
+trait Service {
+    #[zbus(property, name = "MainPID")]
+    fn main_pid(&self) -> zbus::Result<u32>;
+}
+
 pub struct Manager {
     connection: Connection,
     systemd: SystemdProxy<'static>,
@@ -119,10 +125,13 @@ impl Manager {
     /// `None` if we were started by hand: the unit of a terminal is not ours.
     async fn own_unit(&self) -> zbus::Result<Option<UnitProxy<'_>>> {
         let pid = std::process::id();
-        if std::env::var("SYSTEMD_EXEC_PID") != Ok(pid.to_string()) {
-            return Ok(None);
-        }
-        self.unit(self.systemd.get_unit_by_pid(pid).await?).await.map(Some)
+        let path = self.systemd.get_unit_by_pid(pid).await?;
+        let service = ServiceProxy::builder(&self.connection)
+            .path(path.clone())
+            .cache_properties(CacheProperties::No)
+            .build()
+            .await?;
+        if service.main_pid().await.ok() == Some(pid) { self.unit(path).await.map(Some) } else { Ok(None) }
     }
 
     async fn unit(&self, path: OwnedObjectPath) -> zbus::Result<UnitProxy<'_>> {

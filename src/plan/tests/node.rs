@@ -124,6 +124,10 @@ fn routes_of_pods_and_of_a_vpns_default_are_not_in_the_way() {
     };
     assert!(with_route("10.244.0.5/32").is_ok() && with_route("0.0.0.0/1").is_ok());
     assert!(refusal(with_route("10.100.0.0/24")).contains("service range 10.96.0.0/12 overlaps"));
+
+    let (stored, mut later) = (try_plan("", &usual()).unwrap().to_store, usual());
+    later.network.routes.push("10.0.0.0/8".parse().unwrap());
+    assert_eq!(Plan::new(&read(&[""]).unwrap().config, &later, &stored).unwrap().warnings.len(), 2);
 }
 
 #[test]

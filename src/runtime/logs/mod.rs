@@ -87,6 +87,11 @@ impl Log {
         }
     }
 
+    /// For a task of the same source.
+    pub fn another(&self) -> Self {
+        Self::new(self.source, self.writer.clone(), self.threshold, self.children_threshold)
+    }
+
     pub fn for_child(&self, program: &'static str) -> Self {
         Self::new(program, self.writer.clone(), self.children_threshold, self.children_threshold)
     }

@@ -42,6 +42,7 @@ fn folders_are_followed_their_errors_are_shown_and_each_has_a_switch() {
     manifest("10-map", &config_map("red"));
     manifest("20-namespace", "{apiVersion: v1, kind: Namespace, metadata: {name: late}}");
     manifest("30-typo", "{apiVersion: v1, kind: ConfigMap, metadata: {name: b}, dta: {}}");
+    manifest("30-secret", "{apiVersion: v1, kind: Secret, metadata: {name: c}, stringData: {pin: 123456}}");
     host.write("/usr/local/share/localkube/images/junk.tar", "junk");
     host.sh("systemctl start localkube").ok();
 
@@ -53,7 +54,9 @@ fn folders_are_followed_their_errors_are_shown_and_each_has_a_switch() {
         &host.sh("localkube status").ok(),
         &["30-typo.yaml: ConfigMap b", "dta", "cannot import /usr/local/share/localkube/images/junk.tar"],
     );
-    host.sh("rm /etc/localkube/manifests/30-typo.yaml /usr/local/share/localkube/images/junk.tar").ok();
+    let journal = host.journal("-t localkube");
+    assert!(journal.contains("30-secret.yaml: Secret c") && !journal.contains("123456"), "{journal}");
+    host.sh("rm /etc/localkube/manifests/30-* /usr/local/share/localkube/images/junk.tar").ok();
     host.await_output(PROBLEMS, r#"["ready",[]]"#);
 
     assert_eq!(
@@ -67,7 +70,8 @@ fn folders_are_followed_their_errors_are_shown_and_each_has_a_switch() {
         .ok();
     host.await_output(&format!("{ctr} ls -q"), "localkube/pause");
 
-    host.configure("storage.enabled = false\nload-balancer.enabled = false\nmanifests.enabled = false\nimages.enabled = false");
+    host.sh("kubectl create service loadbalancer before --tcp 81; kubectl wait service/before --for=jsonpath={.status.loadBalancer.ingress} --timeout=120s").ok();
+    host.configure("network.dns-ip = \"10.96.0.53\"\nstorage.enabled = false\nload-balancer.enabled = false\nmanifests.enabled = false\nimages.enabled = false");
     host.sh("systemctl stop localkube; /var/src/node/make-image /usr/local/share/localkube/images/three.tar three:1").ok();
     manifest("10-map", &config_map("green"));
     host.sh("systemctl start localkube; kubectl create service loadbalancer alone --tcp 80").ok();
@@ -75,10 +79,10 @@ fn folders_are_followed_their_errors_are_shown_and_each_has_a_switch() {
     host.sh("kubectl run two --image two:1 --restart Never -- sleep 3; kubectl wait pod/two --for=jsonpath={.status.phase}=Succeeded --timeout=120s").ok();
     assert_eq!(
         host.sh(
-            "kubectl get storageclass -o name; kubectl get service alone -o jsonpath={.status.loadBalancer}"
+            "kubectl get storageclass -o name; kubectl get service alone before -o jsonpath={..loadBalancer}"
         )
         .ok(),
-        "{}"
+        "{} {}"
     );
     assert_eq!(host.sh(colour).ok(), "blue");
     assert!(!host.sh(&format!("{ctr} ls -q")).ok().contains("three"));

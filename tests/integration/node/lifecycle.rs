@@ -42,12 +42,22 @@ fn pods_outlive_faults_and_stop_with_the_service(host: Host) {
     assert_eq!(host.sh("cat /var/marks/web").ok(), "stopped\nstopped");
     let last_boot = host.journal("-b -1");
     assert!(
-        last_boot.contains("stopped the pods (1 containers)") && !last_boot.contains("timed out. Killing")
+        last_boot.contains("containers that were running: 1") && !last_boot.contains("timed out. Killing")
     );
     host.await_page(WEB, "web");
 
     host.tool("cut", &[]).ok();
     host.tool("up", &[]).ok();
+    host.await_page(WEB, "web");
+}
+
+#[test]
+fn pods_get_their_grace_even_when_containerd_cannot_give_it() {
+    let host = Host::node(Suite::Trixie, NEWEST);
+    host.start_web();
+    host.sh("rm /run/localkube/containerd.sock; systemctl stop localkube").ok();
+    assert_eq!([host.sh(POD_PROCESSES).ok(), host.sh("cat /var/marks/web").ok()], ["", "stopped"]);
+    host.sh("systemctl start localkube").ok();
     host.await_page(WEB, "web");
 }
 

@@ -56,3 +56,18 @@ fn reset_leaves_the_host_as_it_was_and_spares_what_is_not_ours() {
     assert_eq!(host.sh("cat '/var/precious/in use/note'").ok(), "kept");
     assert_has(&host.sh("localkube reset").ok(), &["there is no cluster"]);
 }
+
+#[test]
+fn reset_ends_a_failing_unit_and_leaves_another_kubernetes_its_share() {
+    let host = Host::node(Suite::Trixie, NEWEST);
+    host.sh(
+        "systemctl start localkube; systemctl stop localkube; echo damaged >/var/lib/localkube/pki/ca.key",
+    )
+    .ok();
+    host.sh("systemctl start localkube").fails(1);
+    host.sh("cp /bin/sleep /var/kubelet; systemd-run -q --slice kubepods -u theirs /var/kubelet infinity; mkdir /var/log/pods/theirs").ok();
+    host.sh("localkube reset --yes; test ! -e /var/lib/localkube; test -e /var/log/pods/theirs; systemctl is-active theirs").ok();
+    assert!(["inactive", "failed"].contains(&host.property("ActiveState").as_str()));
+    let rules = host.sh("iptables-save").ok();
+    assert!(rules.contains("KUBE-SERVICES") && !rules.contains("comment localkube"));
+}

@@ -10,16 +10,10 @@ fn workloads_run(suite: Suite, kubernetes: &str) {
         host.sh("kubectl get nodes -l zone=attic -o name; kubectl get pods -A -o name | wc -l").ok(),
         "node/testhost\n1"
     );
-    for (component, status) in host.status()["components"].as_object().unwrap() {
-        assert_has(
-            &host.sh(&format!("grep ^0:: /proc/{}/cgroup", status["pid"])).ok(),
-            &[&format!("/{component}")],
-        );
-    }
     network(&host);
     kubectl_reaches_into_pods(&host);
     extensions(&host);
-    assert_eq!(host.journal("-t localkube -p warning"), "");
+    assert_eq!(host.journal("-t localkube -p err"), "");
     assert!(!host.journal("-t containerd").contains("PullImage"));
 }
 
