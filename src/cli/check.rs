@@ -2,8 +2,6 @@
 
 use std::process::ExitCode;
 
-use serde_json::json;
-
 use super::print::{self, Format};
 use super::setup;
 use crate::config::Flags;
@@ -13,18 +11,9 @@ use crate::plan::Plan;
 use crate::runtime::control;
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
-    let mut problems = Vec::new();
-    let result = check(flags, &mut problems);
-    problems.extend(result.iter().flat_map(|plan| plan.warnings.clone()));
-    problems.extend(result.as_ref().err().into_iter().flat_map(Error::diagnostics).cloned());
-    print::diagnostics(&problems);
-
-    if format.json {
-        let problem = |problem: &Diagnostic| json!({ "severity": if problem.is_error() { "error" } else { "warning" }, "message": problem.summary() });
-        print::json(
-            &json!({ "ok": result.is_ok(), "problems": problems.iter().map(problem).collect::<Vec<_>>() }),
-        )?;
-    } else if let Ok(plan) = &result {
+    let (result, problems) = check(flags);
+    print::problems(&problems, format)?;
+    if let (Ok(plan), false) = (&result, format.json) {
         let versions: Vec<_> =
             plan.children.iter().map(|child| format!("{} {}", child.component, child.version)).collect();
         print::text(&format!("ok: {}\n", versions.join(", ")))?;
@@ -32,10 +21,19 @@ pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
     Ok(result.map_or_else(|error| error.exit_code(), |_| ExitCode::SUCCESS))
 }
 
-fn check(flags: &Flags, warnings: &mut Vec<Diagnostic>) -> Result<Plan, Error> {
+/// The verdict, and every warning and error.
+pub fn check(flags: &Flags) -> (Result<Plan, Error>, Vec<Diagnostic>) {
+    let mut problems = Vec::new();
+    let result = examine(flags, &mut problems);
+    problems.extend(result.as_ref().err().into_iter().flat_map(Error::diagnostics).cloned());
+    (result, problems)
+}
+
+fn examine(flags: &Flags, warnings: &mut Vec<Diagnostic>) -> Result<Plan, Error> {
     let loaded = setup::load_config(flags)?;
     warnings.extend(loaded.warnings);
     let plan = setup::block_on(setup::plan(&loaded.config))?;
+    warnings.extend(plan.warnings.iter().cloned());
     // A running cluster holds its own ports, and one may be running where we are not allowed to ask.
     let running = control::ask_status(&plan.cluster.layout);
     setup::check_listeners(&plan, |holder| match &running {

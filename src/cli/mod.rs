@@ -2,6 +2,7 @@
 
 mod check;
 mod config;
+mod doctor;
 mod image;
 mod kubeconfig;
 mod kubectl;
@@ -45,6 +46,8 @@ enum Command {
     Config(config::Command),
     /// Show the state of each component; succeeds if the cluster is ready
     Status(print::Format),
+    /// Look for what is wrong with the host and the cluster
+    Doctor(print::Format),
     /// Print the administrator's kubeconfig
     Kubeconfig,
     /// Run kubectl on this cluster
@@ -66,6 +69,7 @@ pub fn main() -> ExitCode {
         Command::Plan(format) => plan::run(&flags, format),
         Command::Config(command) => config::run(&flags, command),
         Command::Status(format) => status::run(&flags, format),
+        Command::Doctor(format) => doctor::run(&flags, format),
         Command::Kubeconfig => kubeconfig::run(&flags),
         Command::Kubectl(options) => kubectl::run(&flags, options),
         Command::Image(command) => image::run(&flags, command),

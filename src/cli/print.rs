@@ -32,3 +32,14 @@ pub fn diagnostics(diagnostics: &[Diagnostic]) {
         let _ = writeln!(anstream::stderr(), "{}\n", diagnostic.styled());
     }
 }
+
+/// For commands whose result is a list of problems.
+pub fn problems(problems: &[Diagnostic], format: Format) -> Result<(), Error> {
+    diagnostics(problems);
+    if format.json {
+        let entry = |problem: &Diagnostic| serde_json::json!({ "severity": if problem.is_error() { "error" } else { "warning" }, "message": problem.summary() });
+        let entries: Vec<_> = problems.iter().map(entry).collect();
+        json(&serde_json::json!({ "ok": !problems.iter().any(Diagnostic::is_error), "problems": entries }))?;
+    }
+    Ok(())
+}

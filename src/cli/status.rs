@@ -25,7 +25,7 @@ pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
     Ok(if status.state == State::Ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn find(layout: &Layout) -> io::Result<Status> {
+pub fn find(layout: &Layout) -> io::Result<Status> {
     if let Some(status) = control::ask_status(layout)? {
         return Ok(status);
     }

@@ -10,7 +10,7 @@ pub const LOW_DISK: ByteSize = ByteSize::gib(1);
 /// A line for each shortage, with its fix.
 pub fn shortages(state_dir: &Path, has_node: bool) -> Vec<String> {
     let mut found = Vec::new();
-    if let Ok(disk) = nix::sys::statvfs::statvfs(state_dir)
+    if let Some(disk) = state_dir.ancestors().find_map(|folder| nix::sys::statvfs::statvfs(folder).ok())
         && let free = ByteSize(disk.blocks_available().saturating_mul(disk.fragment_size()))
         && free < LOW_DISK
     {

@@ -16,6 +16,8 @@ mod probe;
 #[cfg(test)]
 pub mod tests;
 
+use std::path::PathBuf;
+
 pub use addons::{Addons, Images};
 pub use child::{Child, UserSetting};
 pub use cluster::Cluster;
@@ -40,7 +42,7 @@ pub struct Plan {
     pub children: Vec<Child>,
     pub leaves: Vec<Leaf>,
     pub kubeconfigs: Vec<Kubeconfig>,
-    pub files: Vec<(std::path::PathBuf, Secret)>,
+    pub files: Vec<(PathBuf, Secret)>,
     /// What the components need in the API.
     pub objects: Vec<serde_json::Value>,
     /// The daemon's own way to the API.

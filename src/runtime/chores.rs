@@ -1,7 +1,8 @@
 //! Runs the daemon's background jobs, each while the component that it works through is ready.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -16,7 +17,7 @@ use crate::host::folder::POLL_INTERVAL;
 use crate::node::{images, resolvers::Resolvers};
 use crate::plan::{Check, Plan};
 
-type Start = std::sync::Arc<dyn Fn(Reporter) -> BoxFuture<'static, Failure> + Send + Sync>;
+type Start = Arc<dyn Fn(Reporter) -> BoxFuture<'static, Failure> + Send + Sync>;
 
 struct Chore {
     name: &'static str,
@@ -92,7 +93,7 @@ impl Chores {
         Input: Clone + Send + Sync + 'static,
         Work: Future<Output = Failure> + Send + 'static,
     {
-        let start = std::sync::Arc::new(move |reporter| work(input.clone(), reporter).boxed());
+        let start = Arc::new(move |reporter| work(input.clone(), reporter).boxed());
         self.chores.push(Chore { name, needs, start, task: None });
     }
 
@@ -128,14 +129,11 @@ impl Chores {
 }
 
 async fn persist(start: Start, reporter: Reporter) {
-    let mut last_failure: Option<tokio::time::Instant> = None;
+    let mut last_failure: Option<Instant> = None;
     loop {
         let Err(error) = start(reporter.clone()).await;
         // One failure alone is most often a component going down, which is reported as that.
-        if last_failure
-            .replace(tokio::time::Instant::now())
-            .is_some_and(|last| last.elapsed() < Duration::from_secs(60))
-        {
+        if last_failure.replace(Instant::now()).is_some_and(|last| last.elapsed() < Duration::from_secs(60)) {
             reporter.set(vec![error.to_string()]);
         }
         tokio::time::sleep(Duration::from_secs(1)).await;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use tokio::task::JoinSet;
 
 use super::children::Children;
 use super::chores::Chores;
@@ -20,7 +21,6 @@ use crate::state::{Layout, StateDir};
 use crate::supervisor::{Action, Condition, Event, News, Phase, Restart, Spec, StartFailure, Supervisor};
 use crate::systemd::manager::Manager;
 use crate::systemd::notify;
-use tokio::task::JoinSet;
 
 pub struct Executor<'a> {
     pub plan: &'a Plan,

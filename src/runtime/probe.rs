@@ -139,7 +139,9 @@ async fn resolve(server: SocketAddr, name: &str) -> Answer {
     let (query, mut reply) = (query.build_bytes_vec()?, [0; 512]);
     let any: IpAddr =
         if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    for patience in (0..).map(|attempt| Duration::from_millis(50 + 25 * attempt)) {
+    let mut patience = Duration::from_millis(25);
+    loop {
+        patience += Duration::from_millis(25);
         let socket = UdpSocket::bind((any, 0)).await?;
         socket.connect(server).await?;
         socket.send(&query).await?;
@@ -148,7 +150,6 @@ async fn resolve(server: SocketAddr, name: &str) -> Answer {
             return Ok((code != RCODE::NoError).then(|| format!("{name} does not resolve: {code:?}")));
         }
     }
-    Ok(None)
 }
 
 fn describe(error: &BoxError) -> String {

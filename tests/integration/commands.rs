@@ -9,7 +9,7 @@ use crate::support::*;
 fn every_command_that_reads_the_configuration_refuses_a_slip() {
     let cluster = Cluster::new();
     cluster.configure("[apiserver]\nprot = 1\nport = true\n");
-    for command in [&["check"][..], &["plan"], &["config", "show"], &["run"], &[]] {
+    for command in [&["check"][..], &["doctor"], &["plan"], &["config", "show"], &["run"], &[]] {
         let outcome = cluster.localkube(command);
         assert_eq!(outcome.stdout, "");
         assert_has(
@@ -110,6 +110,7 @@ fn clients_say_when_there_is_no_cluster() {
     let status = cluster.localkube(&["status", "--json"]);
     assert_eq!(status.code, Some(1));
     assert_eq!(status.json()["state"], "stopped");
+    assert_has(&cluster.localkube(&["doctor"]).fails(1), &["no daemon is running", "systemctl start"]);
     assert_has(&cluster.localkube(&["kubeconfig"]).fails(1), &["no cluster has been started"]);
     assert_has(&cluster.kubectl("get ns").fails(1), &["no cluster has been started"]);
 }

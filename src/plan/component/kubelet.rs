@@ -72,6 +72,10 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
         "node-labels",
         config.node.labels.iter().map(|(key, value)| format!("{key}={}", value.value.0)),
     );
+    // Its built-in cAdvisor would ask the host's containerd, and so label no container's metrics.
+    if config.has_own_runtime() && flags.is_supported("containerd") {
+        flags.default("containerd", node.cri_socket.display());
+    }
     flags.absorbed("address");
     flags.absorbed("port");
     for (flag, instead) in [

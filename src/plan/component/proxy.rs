@@ -12,11 +12,15 @@ use crate::plan::listener::Listener;
 use crate::plan::node::Node;
 use crate::plan::probe::{Check, Probe};
 
+// For an address that is given without a port.
+const HEALTHZ_PORT: NonZeroU16 = NonZeroU16::new(10256).unwrap();
+const METRICS_PORT: NonZeroU16 = NonZeroU16::new(10249).unwrap();
+
 pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     draft.require_version(1, 30);
     let Draft { config, cluster, .. } = *draft;
-    let healthz = listener(draft, "healthz", &config.proxy.healthz, 10256);
-    let metrics = listener(draft, "metrics", &config.proxy.metrics, 10249);
+    let healthz = listener(draft, "healthz", &config.proxy.healthz, HEALTHZ_PORT);
+    let metrics = listener(draft, "metrics", &config.proxy.metrics, METRICS_PORT);
     let kubeconfig = kubernetes::kubeconfig(draft, "system:kube-proxy", None);
     kubernetes::feature_gates(draft);
 
@@ -50,11 +54,16 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     }
 }
 
-fn listener(draft: &mut Draft, name: &str, setting: &Sourced<BindAddress>, usual_port: u16) -> Listener {
+fn listener(
+    draft: &mut Draft,
+    name: &str,
+    setting: &Sourced<BindAddress>,
+    usual_port: NonZeroU16,
+) -> Listener {
     let (flag, process) = (format!("{name}-bind-address"), &draft.config.proxy.process);
     let Sourced { value: BindAddress { ip, port }, origin } =
         draft.overrides().apply(process, &flag, setting.clone());
-    let port = port.or(NonZeroU16::new(usual_port)).unwrap_or(NonZeroU16::MAX);
+    let port = port.unwrap_or(usual_port);
     let listener = Listener { address: Sourced::new(ip, &origin), port: Sourced::new(port, &origin) };
     draft.flags.derived(&flag, listener.socket());
     listener

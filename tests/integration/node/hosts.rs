@@ -20,10 +20,12 @@ fn no_route_swap_a_stub_resolver_fixed_sysctls_little_disk_and_only_iptables() {
     host.sh(AWKWARD).ok();
     host.start_web();
     host.await_page(WEB, "web");
-    assert_has(
-        &host.sh("localkube status").ok(),
-        &["/var/lib/localkube is nearly full", "max_user_watches is only 8192"],
-    );
+    for command in ["status", "doctor"] {
+        assert_has(
+            &host.sh(&format!("localkube {command} 2>&1")).ok(),
+            &["/var/lib/localkube is nearly full", "max_user_watches is only 8192"],
+        );
+    }
 
     host.await_output(&format!("{WEB} nslookup -type=a stub.test"), "192.0.2.53");
     let own_resolver = r#"--overrides '{"spec": {"dnsPolicy": "Default"}}'"#;

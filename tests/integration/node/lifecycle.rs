@@ -62,6 +62,22 @@ fn pods_get_their_grace_even_when_containerd_cannot_give_it() {
 }
 
 #[test]
+fn without_systemd_an_interrupt_stops_the_pods_and_reset_finds_everything() {
+    let host = Host::node(Suite::Trixie, NEWEST);
+    host.sh(
+        "systemd-run -q -u terminal unshare -m sh -ec 'mount -t tmpfs none /run/systemd; exec localkube run'",
+    )
+    .ok();
+    host.await_output("localkube status", "ready: the API");
+    host.sh("kubectl apply -f /var/src/node/web.yaml").ok();
+    host.await_page(WEB, "web");
+    host.sh(&format!("kill -INT {}", host.status()["pid"])).ok();
+    host.await_output("systemctl is-active terminal", "inactive");
+    assert_eq!([host.sh(POD_PROCESSES).ok(), host.sh("cat /var/marks/web").ok()], ["", "stopped"]);
+    assert_eq!(host.sh("localkube reset --yes >&2; find /sys/fs/cgroup -name 'kubepods*'").ok(), "");
+}
+
+#[test]
 fn under_systemd_252() {
     pods_outlive_faults_and_stop_with_the_service(Host::node(Suite::Bookworm, NEWEST));
 }

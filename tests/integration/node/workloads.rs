@@ -52,6 +52,11 @@ fn kubectl_reaches_into_pods(host: &Host) {
     host.sh("systemd-run -q -u forward kubectl port-forward service/web 18080:80").ok();
     host.await_page("", "127.0.0.1:18080");
 
+    host.await_output(
+        "kubectl get --raw /api/v1/nodes/testhost/proxy/metrics/cadvisor | grep -m1 'container=\"web\"'",
+        "namespace=\"default\"",
+    );
+
     let anonymous = "curl -s -o /dev/null -w '%{http_code}' --cacert /var/lib/localkube/pki/ca.crt https://192.0.2.2:10250/pods";
     assert_eq!(host.sh(anonymous).ok(), "401");
     assert_has(&host.sh("pgrep -a kube-apiserver").ok(), &["--kubelet-certificate-authority="]);
