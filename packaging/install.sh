@@ -58,6 +58,10 @@ $has_systemd && programs+=(kubelet kube-proxy coredns containerd containerd-shim
 # Where the service will look, which is not this user's PATH.
 search=$components_dir:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/lib/cni:/usr/libexec/cni:/opt/cni/bin
 is_present() { PATH=$search type -P "$1" >/dev/null; }
+# Kubernetes comes as a set, so that a kubelet or a kubectl that is lying around cannot be paired with it.
+for program in "${programs[@]}"; do
+  if [[ -z $components && $program == kube* ]] && ! is_present "$program"; then version=${version:-1.34.3}; fi
+done
 for program in "${programs[@]}"; do
   if [[ -n $components && -f $components/$program ]]; then
     sources[$program]=$components/$program
@@ -75,9 +79,10 @@ fi
 if [[ -z $binary ]]; then
   command -v cargo >/dev/null ||
     fail "cargo was not found: install Rust and run this as that user (it calls sudo itself), or give --binary"
-  say "building localkube"
-  cargo install --locked --path "$source_dir" --root "$work" --no-track --quiet
-  binary=$work/bin/localkube
+  say "building localkube; the first time, this takes some minutes"
+  target_dir=${CARGO_TARGET_DIR:-$source_dir/target}
+  cargo build --release --locked --manifest-path "$source_dir/Cargo.toml" --target-dir "$target_dir"
+  binary=$target_dir/release/localkube
 fi
 
 # iptables comes with libraries and starts no service, so it is installed whole.
