@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 pub use help::Help;
 use network::HostNetwork;
-pub use node::{Firewall, NodeFacts, RuntimeFacts};
+pub use node::{Firewall, NodeFacts, PROXY_VARIABLES, RuntimeFacts};
 pub use programs::Program;
 pub use search::locate;
 

@@ -11,6 +11,7 @@ use crate::config::{Config, Secret};
 use crate::diagnostic::Diagnostic;
 use crate::systemd::manager::Manager;
 
+pub const PROXY_VARIABLES: [&str; 3] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 const CNI_PLUGINS: [&str; 4] = ["ptp", "host-local", "portmap", "loopback"];
 
 #[derive(Debug)]
@@ -160,8 +161,5 @@ fn is_on_overlay(path: &Path) -> bool {
 
 fn proxy_variables() -> BTreeMap<String, Secret> {
     let value = |name: &str| env::var(name).or_else(|_| env::var(name.to_lowercase())).ok().map(Secret::new);
-    ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"]
-        .into_iter()
-        .filter_map(|name| Some((name.to_owned(), value(name)?)))
-        .collect()
+    PROXY_VARIABLES.into_iter().filter_map(|name| Some((name.to_owned(), value(name)?))).collect()
 }

@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use super::cluster::Cluster;
 use crate::component::Component;
 use crate::config::{Process, Secret};
-use crate::host::Facts;
+use crate::host::{Facts, PROXY_VARIABLES};
 
 const PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
@@ -39,7 +39,7 @@ pub fn of(
     for (name, value) in &process.env {
         // Go prefers the upper-case spelling, so the user's must take the place of an inherited one.
         let upper = name.0.to_uppercase();
-        let is_proxy = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].contains(&upper.as_str());
+        let is_proxy = PROXY_VARIABLES.contains(&upper.as_str());
         env.insert(if is_proxy { upper } else { name.0.clone() }, value.value.clone());
     }
     if env.contains_key("HTTP_PROXY") || env.contains_key("HTTPS_PROXY") {

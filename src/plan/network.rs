@@ -72,10 +72,14 @@ fn is_host_of(range: IpNet, address: IpAddr) -> bool {
     range.contains(&address) && address != range.network() && address != range.broadcast()
 }
 
+pub(super) fn intersect(a: IpNet, b: IpNet) -> bool {
+    a.contains(&b) || b.contains(&a)
+}
+
 fn overlap(services: &Sourced<Ranges>, pods: &Sourced<Ranges>) -> Option<Diagnostic> {
     let mut pairs =
         services.value.iter().flat_map(|service| pods.value.iter().map(move |pod| (service, pod)));
-    let (service, pod) = pairs.find(|(service, pod)| service.contains(pod) || pod.contains(service))?;
+    let (service, pod) = pairs.find(|&(service, pod)| intersect(service, pod))?;
     Some(
         Diagnostic::error("the pod range overlaps the service range")
             .at(&pods.origin, format!("pods use {pod}"))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use super::network::{Network, host, node_prefix};
+use super::network::{Network, host, intersect, node_prefix};
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::host::{Facts, Firewall, NodeFacts};
@@ -133,6 +133,5 @@ pub(super) fn route_clashes(network: &Network, facts: &Facts, stored: &Stored) -
 
 /// Not a route to one address, as each running pod has; nor one of the halves by which a VPN takes the default.
 fn is_in_the_way(route: IpNet, range: IpNet) -> bool {
-    (3..route.max_prefix_len()).contains(&route.prefix_len())
-        && (route.contains(&range) || range.contains(&route))
+    (3..route.max_prefix_len()).contains(&route.prefix_len()) && intersect(route, range)
 }

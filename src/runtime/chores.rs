@@ -39,8 +39,8 @@ impl Chores {
         let mut all = Self { chores: Vec::new(), problems: BTreeMap::new(), report_to, reports };
         let (api, addons, layout) = (Api::new(plan), &plan.addons, &plan.cluster.layout);
         let through_api = Some(Component::ApiServer);
-        if let Some(Check::Https(etcd, _)) = plan.child(Component::Etcd).map(|etcd| &etcd.probe.ready) {
-            all.add("etcd", Some(Component::Etcd), etcd.clone(), etcd_alarm::watch);
+        if let Some(Check::Https(etcd, path)) = plan.child(Component::Etcd).map(|etcd| &etcd.probe.ready) {
+            all.add("etcd", Some(Component::Etcd), (etcd.clone(), *path), etcd_alarm::watch);
         }
         if let Some(folder) = &addons.manifests {
             all.add("manifests", through_api, (api.clone(), folder.clone()), |(api, folder), to| {
