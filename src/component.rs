@@ -24,6 +24,10 @@ impl Component {
         Self::CONTROL_PLANE.into_iter().chain(Self::NODE)
     }
 
+    pub fn is_kubernetes(self) -> bool {
+        self.program().starts_with("kube")
+    }
+
     /// Its name in the configuration, in JSON and in the cgroup tree.
     pub fn key(self) -> &'static str {
         if self == Self::Dns { "dns" } else { self.program().trim_start_matches("kube-") }

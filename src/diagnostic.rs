@@ -12,6 +12,12 @@ pub enum Severity {
     Warning,
 }
 
+impl Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Error { "error" } else { "warning" })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
     pub severity: Severity,
@@ -54,6 +60,16 @@ impl Diagnostic {
 
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
+    }
+
+    /// The first setting of the user's that it points at.
+    pub fn origin(&self) -> Option<&Origin> {
+        self.labels.iter().map(|(origin, _)| origin).find(|origin| **origin != Origin::Default)
+    }
+
+    /// What to do about it, where that is known.
+    pub fn fix(&self) -> Option<&str> {
+        self.helps.first().map(String::as_str)
     }
 
     /// Where in a file the problem is, if it is in one.

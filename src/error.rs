@@ -20,6 +20,14 @@ impl Error {
         Self::Failed(Diagnostic::error(message))
     }
 
+    /// With the problems that were found before it.
+    pub fn after(self, earlier: &[Diagnostic]) -> Self {
+        match self {
+            Self::Failed(_) if !earlier.iter().any(Diagnostic::is_error) => self,
+            _ => Self::Refused([earlier, self.diagnostics()].concat()),
+        }
+    }
+
     pub fn diagnostics(&self) -> &[Diagnostic] {
         match self {
             Self::Refused(diagnostics) => diagnostics,

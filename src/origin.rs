@@ -14,7 +14,8 @@ pub struct SourceFile {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     Default,
-    Flag(&'static str),
+    /// As typed, up to its value.
+    Flag(String),
     File(Span),
 }
 
@@ -43,6 +44,10 @@ impl Span {
 }
 
 impl Origin {
+    pub fn is_flag(&self) -> bool {
+        matches!(self, Self::Flag(_))
+    }
+
     pub fn is_in_same_file(&self, other: &Self) -> bool {
         matches!((self, other), (Self::File(a), Self::File(b)) if Arc::ptr_eq(&a.file, &b.file))
     }

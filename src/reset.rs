@@ -11,7 +11,7 @@ use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::node::{self, mounts};
 use crate::state::{self, Layout, StateDir, StateError};
-use crate::systemd::manager::Manager;
+use crate::systemd::manager::{Manager, SERVICE};
 
 /// An error for a folder that is not ours to delete.
 pub fn has_cluster(layout: &Layout) -> Result<bool, StateError> {
@@ -26,7 +26,7 @@ pub async fn reset(base: &Base, foreign_runtime: Option<&Path>, is_the_service: 
     refuse_foreign_mounts(&layout)?;
     // A unit that keeps failing holds no lock between its attempts, and would make a new cluster.
     if is_the_service && let Ok(manager) = Manager::connect().await {
-        manager.stop_and_wait("localkube.service").await.map_err(Error::failed)?;
+        manager.stop_and_wait(SERVICE).await.map_err(Error::failed)?;
     }
     let state = stop_daemon(&layout).await.map_err(explain)?;
     if layout.kubelet_data().exists()

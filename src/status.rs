@@ -18,6 +18,8 @@ pub struct Status {
     pub error: Option<String>,
     /// What is wrong without keeping the cluster from being ready.
     pub problems: Vec<String>,
+    /// About the configuration that is running.
+    pub warnings: Vec<String>,
     pub components: IndexMap<String, ComponentStatus>,
 }
 

@@ -6,36 +6,26 @@ use serde_json::json;
 
 use super::print::{self, Format};
 use super::setup;
-use crate::config::{Flags, Value};
+use crate::config::{self, Flags};
 use crate::error::Error;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print the merged configuration as TOML, with the origin of each value
     Show(Format),
+    /// Print a JSON Schema of the configuration file, for editors
+    Schema,
 }
 
-pub fn run(flags: &Flags, Command::Show(format): Command) -> Result<ExitCode, Error> {
-    let loaded = setup::load_config(flags)?;
-    print::diagnostics(&loaded.warnings);
+pub fn run(flags: &Flags, command: Command) -> Result<ExitCode, Error> {
+    let Command::Show(format) = command else { return print::json(&config::schema()?) };
+    let loaded = setup::sources(flags).load()?;
+    print::diagnostics(&loaded.problems);
     if !format.json {
         return print::text(&loaded.merged.to_string());
     }
-    let settings = loaded.merged.settings();
-    let settings = settings.map(|(name, setting)| {
-        (name, json!({ "value": as_json(&setting.value), "origin": setting.origin.to_string() }))
+    let settings = loaded.merged.settings().map(|(name, setting)| {
+        (name, json!({ "value": setting.value.to_json(), "origin": setting.origin.to_string() }))
     });
     print::json(&settings.collect::<serde_json::Value>())
-}
-
-fn as_json(value: &Value) -> serde_json::Value {
-    match value {
-        Value::String(text) | Value::Verbatim(text) => json!(text),
-        Value::Integer(number) => json!(number),
-        Value::Boolean(boolean) => json!(boolean),
-        Value::Array(items) => items.iter().map(as_json).collect(),
-        Value::Table(entries) => {
-            entries.iter().map(|entry| (entry.key.clone(), as_json(&entry.value))).collect()
-        }
-    }
 }

@@ -1,53 +1,86 @@
 //! `localkube doctor`
 
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::print::{self, Format};
-use super::{check, setup, status};
-use crate::config::{Flags, Role};
-use crate::diagnostic::Diagnostic;
-use crate::error::Error;
-use crate::host::resources;
-use crate::state::Layout;
-use crate::status::State;
+use time::OffsetDateTime;
+use time::macros::format_description;
 
-/// What `check` finds comes first, because it is the usual cause of the rest.
-pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
-    let (result, mut problems) = check::check(flags);
-    if let Ok(base) = setup::find_cluster(flags) {
-        let layout = Layout::new(&base.state_dir.value);
-        match status::find(&layout) {
-            Ok(status) if status.pid.is_some() => {
-                problems.extend((status.state != State::Ready).then(|| {
-                    Diagnostic::error(&status.summary).help("see `journalctl -u localkube -p err`")
-                }));
-                problems.extend(status.problems.iter().map(Diagnostic::warning));
-            }
-            Ok(status) => {
-                problems.extend(
-                    result
-                        .is_ok()
-                        .then(|| Diagnostic::error(&status.summary).help("run `systemctl start localkube`")),
-                );
-                problems.extend(
-                    resources::shortages(layout.root(), base.role.value == Role::All)
-                        .iter()
-                        .map(Diagnostic::warning),
-                );
-            }
-            Err(error) => {
-                problems.push(Diagnostic::error(format!("cannot ask the cluster: {error}")).help("use sudo"))
-            }
+use super::print::{self, Format};
+use super::{plan, setup};
+use crate::config::Flags;
+use crate::diagnostic::Diagnostic;
+use crate::doctor::{self, Diagnosis, bundle};
+use crate::error::Error;
+use crate::status::ComponentState;
+
+/// After the first, which is shown in full; two lines each fill a screen.
+const MOST_IN_BRIEF: usize = 6;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    format: Format,
+    /// Also write a support archive, with no secrets in it [default: localkube-support-TIME.tar.gz]
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<Option<PathBuf>>,
+}
+
+pub fn run(flags: &Flags, Options { format, bundle }: Options) -> Result<ExitCode, Error> {
+    let sources = setup::sources(flags);
+    let diagnosis =
+        setup::block_on(async { Ok(doctor::diagnose(&sources, setup::find_cluster(flags).ok()).await) })?;
+    let is_well = !diagnosis.problems.iter().any(Diagnostic::is_error);
+    let mut report = print::problems_as_json(&diagnosis.problems);
+    if !format.json {
+        show(&diagnosis, is_well)?;
+    }
+    if let Some(path) = bundle {
+        let path = path.map_or_else(default_bundle, Ok)?;
+        let plan = diagnosis.check.iter().map(|plan| ("plan.json", plan::as_json(plan)));
+        let reports = plan.chain([("doctor.json", report.clone())]).collect();
+        setup::block_on(async { Ok(bundle::write(&path, &sources, &diagnosis, reports).await?) })?;
+        if let Some(report) = report.as_object_mut().filter(|_| format.json) {
+            report.insert("bundle".to_owned(), path.to_string_lossy().into());
+        } else {
+            print::text(&format!("wrote {}\n", path.display()))?;
         }
     }
-    let is_well = !problems.iter().any(Diagnostic::is_error);
-    print::problems(&problems, format)?;
-    if is_well && !format.json {
-        print::text("the cluster is ready\n")?;
+    if format.json {
+        print::json(&report)?;
     }
-    Ok(match result {
+    Ok(match diagnosis.check {
         Err(error) => error.exit_code(),
         Ok(_) if is_well => ExitCode::SUCCESS,
         Ok(_) => ExitCode::FAILURE,
     })
+}
+
+fn show(Diagnosis { problems, status, survey, .. }: &Diagnosis, is_well: bool) -> Result<(), Error> {
+    if let Some((cause, others)) = problems.split_first() {
+        print::diagnostics(std::slice::from_ref(cause));
+        let brief = others.iter().take(MOST_IN_BRIEF).map(|problem| {
+            let fix =
+                problem.fix().map(|fix| format!("  fix: {}\n", fix.replace('\n', " "))).unwrap_or_default();
+            format!("{}: {}\n{fix}", problem.severity, problem.summary())
+        });
+        let more = others.get(MOST_IN_BRIEF..).filter(|rest| !rest.is_empty());
+        let more = more.map(|rest| format!("and {} more, which --json lists\n", rest.len()));
+        let _ = write!(std::io::stderr(), "{}", String::from_iter(brief.chain(more)));
+    }
+    let mut lines = Vec::new();
+    if let Some(components) = status.as_ref().map(|status| &status.components).filter(|all| !all.is_empty()) {
+        let ready = components.values().filter(|component| component.state == ComponentState::Ready).count();
+        let inside = survey.as_ref().map(|survey| format!("; {}", survey.summary())).unwrap_or_default();
+        lines.push(format!("ready components: {ready} of {}{inside}\n", components.len()));
+    }
+    lines.extend(is_well.then(|| "the cluster is ready\n".to_owned()));
+    print::text(&lines.concat()).map(drop)
+}
+
+fn default_bundle() -> Result<PathBuf, Error> {
+    let now =
+        OffsetDateTime::now_utc().format(format_description!("[year][month][day]T[hour][minute][second]Z"));
+    Ok(format!("localkube-support-{}.tar.gz", now.map_err(Error::failed)?).into())
 }

@@ -6,6 +6,7 @@ mod doctor;
 mod image;
 mod kubeconfig;
 mod kubectl;
+mod migrate_network;
 mod plan;
 mod print;
 mod reset;
@@ -15,9 +16,9 @@ mod status;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::config::Flags;
+use crate::config::{Flags, original};
 
 /// Kubernetes as an ordinary systemd service
 #[derive(Parser)]
@@ -37,7 +38,7 @@ struct Cli {
 enum Command {
     /// Run the cluster in the foreground
     Run,
-    /// Validate the configuration against this host, changing nothing
+    /// Try the configuration on this host and its components, changing nothing
     Check(print::Format),
     /// Show what would run
     Plan(print::Format),
@@ -47,7 +48,7 @@ enum Command {
     /// Show the state of each component; succeeds if the cluster is ready
     Status(print::Format),
     /// Look for what is wrong with the host and the cluster
-    Doctor(print::Format),
+    Doctor(doctor::Options),
     /// Print the administrator's kubeconfig
     Kubeconfig,
     /// Run kubectl on this cluster
@@ -56,27 +57,42 @@ enum Command {
     /// Work with the node's container images
     #[command(subcommand)]
     Image(image::Command),
+    /// Move the cluster to the ranges that the configuration now gives
+    MigrateNetwork(migrate_network::Options),
     /// Delete the cluster and all that it has put on this host
     Reset(reset::Options),
 }
 
 /// Runs the `localkube` program on this process's arguments. Call it from the main thread.
 pub fn main() -> ExitCode {
-    let Cli { command, run, flags } = Cli::parse();
+    let matches = with_original_flags(Cli::command()).get_matches();
+    let Cli { command, run, mut flags } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    flags.original = original::Given::of(&matches);
     let result = match command.unwrap_or(Command::Run) {
+        _ if flags.original.asks_for_version() => print::text(&Cli::command().render_version()),
         Command::Run => run::run(&flags, &run),
         Command::Check(format) => check::run(&flags, format),
         Command::Plan(format) => plan::run(&flags, format),
         Command::Config(command) => config::run(&flags, command),
         Command::Status(format) => status::run(&flags, format),
-        Command::Doctor(format) => doctor::run(&flags, format),
+        Command::Doctor(options) => doctor::run(&flags, options),
         Command::Kubeconfig => kubeconfig::run(&flags),
         Command::Kubectl(options) => kubectl::run(&flags, options),
         Command::Image(command) => image::run(&flags, command),
+        Command::MigrateNetwork(options) => migrate_network::run(&flags, options),
         Command::Reset(options) => reset::run(&flags, options),
     };
     result.unwrap_or_else(|error| {
         print::diagnostics(error.diagnostics());
         error.exit_code()
     })
+}
+
+/// They are not clap's global flags, which `kubectl` would take for its own, such as `--v`.
+fn with_original_flags(command: clap::Command) -> clap::Command {
+    if command.get_name() == "kubectl" {
+        return command;
+    }
+    command.args(original::args()).mut_subcommands(with_original_flags)
 }

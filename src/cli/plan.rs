@@ -12,9 +12,7 @@ use crate::plan::{Child, Cluster, Plan};
 use crate::status::LimitsStatus;
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
-    let loaded = setup::load_config(flags)?;
-    print::diagnostics(&loaded.warnings);
-    let plan = setup::block_on(setup::plan(&loaded.config))?;
+    let (plan, _) = setup::block_on(setup::plan(&setup::sources(flags).load()?))?;
     print::diagnostics(&plan.warnings);
     if format.json { print::json(&as_json(&plan)) } else { print::text(&as_text(&plan)) }
 }
@@ -24,7 +22,7 @@ fn strings(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
 }
 
 /// The values of `env` are left out, as they may be credentials.
-fn as_json(Plan { cluster, children, .. }: &Plan) -> Value {
+pub fn as_json(Plan { cluster, children, .. }: &Plan) -> Value {
     let Cluster { network, .. } = cluster;
     let component = |child: &Child| {
         let details = json!({
@@ -38,7 +36,8 @@ fn as_json(Plan { cluster, children, .. }: &Plan) -> Value {
         (child.component.key(), details)
     };
     json!({
-        "server": cluster.api.endpoint().url(),
+        "server": cluster.api.url(),
+        "insecure-server": cluster.api.plain.as_ref().map(|plain| plain.endpoint().plain_url()),
         "components": children.iter().map(component).collect::<Value>(),
         "network": {
             "service-cidr": strings(network.services.value.iter()),
@@ -52,18 +51,23 @@ fn as_json(Plan { cluster, children, .. }: &Plan) -> Value {
 
 fn as_text(Plan { cluster, children, .. }: &Plan) -> String {
     let Cluster { network, .. } = cluster;
-    let mut lines = vec![
-        format!(
-            "API       {} (bound to {}, advertising {})",
-            cluster.api.endpoint().url(),
-            cluster.api.socket(),
-            cluster.advertise
-        ),
+    let (api, tls) = (&cluster.api, &cluster.api.tls);
+    let mut lines = vec![if api.offers_tls() {
+        format!("API       {} (bound to {}, advertising {})", api.url(), tls.socket(), cluster.advertise)
+    } else {
+        format!("API       {} (its TLS is private, on a loopback port that each start chooses)", api.url())
+    }];
+    lines.extend(
+        api.plain
+            .iter()
+            .map(|plain| format!("plain     {} (bound to {})", plain.endpoint().plain_url(), plain.socket())),
+    );
+    lines.extend([
         format!("names     {}", strings(&cluster.sans).join(", ")),
         format!("Services  {} (API {}, DNS {})", network.services.value, network.api_ip, network.dns_ip),
         format!("pods      {}", network.pods.value),
         format!("state     {}", cluster.layout.root().display()),
-    ];
+    ]);
     for child in children {
         lines.push(format!("\n{} {}", child.component, child.version));
         let limits = [

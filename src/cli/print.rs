@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
@@ -37,9 +38,12 @@ pub fn diagnostics(diagnostics: &[Diagnostic]) {
 pub fn problems(problems: &[Diagnostic], format: Format) -> Result<(), Error> {
     diagnostics(problems);
     if format.json {
-        let entry = |problem: &Diagnostic| serde_json::json!({ "severity": if problem.is_error() { "error" } else { "warning" }, "message": problem.summary() });
-        let entries: Vec<_> = problems.iter().map(entry).collect();
-        json(&serde_json::json!({ "ok": !problems.iter().any(Diagnostic::is_error), "problems": entries }))?;
+        json(&problems_as_json(problems))?;
     }
     Ok(())
+}
+
+pub fn problems_as_json(problems: &[Diagnostic]) -> Value {
+    let entry = |problem: &Diagnostic| json!({ "severity": problem.severity.to_string(), "message": problem.summary(), "fix": problem.fix() });
+    json!({ "ok": !problems.iter().any(Diagnostic::is_error), "problems": Value::from_iter(problems.iter().map(entry)) })
 }

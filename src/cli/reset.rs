@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use super::{print, setup};
-use crate::config::{self, Flags};
+use crate::config::Flags;
 use crate::error::Error;
 use crate::reset;
 use crate::state::Layout;
@@ -36,13 +36,13 @@ pub fn run(flags: &Flags, Options { yes }: Options) -> Result<ExitCode, Error> {
         }
     }
     // A file with errors is often why someone resets.
-    let foreign_runtime = setup::load_config(flags).ok().and_then(|loaded| loaded.config.containerd.endpoint);
-    let is_the_service = config::load_base(&Flags::default(), None)
-        .is_ok_and(|service| service.state_dir.value == base.state_dir.value);
+    let foreign_runtime =
+        setup::sources(flags).load_leniently().ok().and_then(|loaded| loaded.config.containerd.endpoint);
+
     setup::block_on(reset::reset(
         &base,
         foreign_runtime.as_ref().map(|socket| socket.value.0.as_path()),
-        is_the_service,
+        setup::is_the_service(&base),
     ))?;
     print::text(&format!("deleted the cluster in {folder}\n"))
 }

@@ -4,10 +4,11 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use super::setup;
-use crate::config::{Config, Flags, Role};
+use crate::config::{Config, Flags, Loaded, Role, Sources};
 use crate::diagnostic::Diagnostic;
-use crate::error::Error;
+use crate::error::{Error, refuse_errors};
 use crate::host::user;
+use crate::preflight::{listeners, trial};
 use crate::runtime::{self, logs::Log, signals::Signals};
 use crate::state::{Layout, StateDir};
 use crate::systemd::notify;
@@ -34,8 +35,8 @@ pub fn run(flags: &Flags, options: &Options) -> Result<ExitCode, Error> {
 async fn daemon(flags: &Flags, log: &mut Log) -> Result<(), Error> {
     let (began, mut signals) = (Instant::now(), Signals::catch()?);
     notify::status("starting: reading the configuration");
-    let loaded = setup::load_config(flags).inspect_err(|error| record_refusal(flags, error))?;
-    loaded.warnings.iter().for_each(|warning| log.diagnostic(warning));
+    let sources = setup::sources(flags);
+    let loaded = sources.load().inspect_err(|error| record_refusal(flags, error))?;
     notify::extend_timeout(loaded.config.timeouts.start);
     let state = open_state(&loaded.config)?;
     log.info(format!(
@@ -45,23 +46,32 @@ async fn daemon(flags: &Flags, log: &mut Log) -> Result<(), Error> {
     ));
 
     state.record_failure(None);
-    let result = start(&loaded.config, &state, log, &mut signals, began).await;
+    let result = start(sources, &loaded, &state, log, &mut signals, began).await;
     state.record_failure(result.as_ref().err());
     result
 }
 
 async fn start(
-    config: &Config,
+    sources: Sources,
+    loaded: &Loaded,
     state: &StateDir,
     log: &mut Log,
     signals: &mut Signals,
     began: Instant,
 ) -> Result<(), Error> {
     notify::status("starting: asking the components what they support");
-    let plan = setup::plan(config).await?;
+    let (plan, facts) = setup::plan(loaded).await?;
     plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
-    setup::check_listeners(&plan, |_| false)?;
-    runtime::run(&plan, state, log, signals, began).await
+    refuse_errors(listeners::obstacles(&plan, |_| false))?;
+    let trial = async |started| {
+        tokio::select! {
+            verdict = trial::judge_latecomers(&sources, &facts, &plan) => verdict?,
+            _ = started => {}
+        }
+        drop((sources, facts));
+        std::future::pending().await
+    };
+    runtime::run(&plan, state, log, signals, began, trial).await
 }
 
 /// So that `status` does not go on showing an older failure. A folder is not made just for this.

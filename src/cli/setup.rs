@@ -3,12 +3,13 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use crate::config::{self, Base, Config, Flags, Loaded, Role};
+use crate::config::{Base, Flags, Loaded, Sources};
 use crate::diagnostic::Diagnostic;
-use crate::error::{Error, refuse_errors};
-use crate::host::{Facts, ports, user};
+use crate::error::Error;
+use crate::host::{Facts, user};
 use crate::plan::Plan;
-use crate::state::{Layout, StateError, Stored};
+use crate::preflight;
+use crate::state::{Layout, StateError};
 
 /// One thread: children must be spawned from a thread that lasts as long as the daemon.
 pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -16,64 +17,38 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Er
 }
 
 /// A control plane that is run without root is kept in its user's own folder.
-pub fn load_config(flags: &Flags) -> Result<Loaded, Error> {
-    let loaded = config::load(flags, None)?;
-    match user::state_dir() {
-        Some(own) if loaded.config.base.role.value == Role::ControlPlane => config::load(flags, Some(&own)),
-        _ => Ok(loaded),
+pub fn sources(flags: &Flags) -> Sources {
+    let sources = Sources::read(flags);
+    let has_no_node = || sources.load_leniently().is_ok_and(|loaded| !loaded.config.has_node());
+    match user::state_dir().filter(|_| has_no_node()) {
+        Some(own) => sources.with_default_state_dir(&own),
+        None => sources,
     }
 }
 
-pub async fn plan(config: &Config) -> Result<Plan, Error> {
-    let state_dir = &config.base.state_dir;
-    let (stored, unread) = match Stored::read(&Layout::new(&state_dir.value)) {
-        Ok(stored) => (stored, None),
-        // Looking at the plan should not need sudo. `run` has opened the folder before it gets here.
-        Err(StateError::Io(error)) if error.kind() == ErrorKind::PermissionDenied => (
-            Stored::default(),
-            Some(Diagnostic::warning("not compared with the existing cluster").note(error)),
-        ),
-        Err(error) => return Err(error.explain(&state_dir.origin)),
-    };
-    let mut plan = Plan::new(config, &Facts::gather(config).await?, &stored)?;
-    plan.warnings.extend(unread);
-    Ok(plan)
-}
-
-/// Refuses, before anything starts, each listener that a child would fail to bind. `is_own` is
-/// asked about the process that holds a port, if that can be seen.
-pub fn check_listeners(plan: &Plan, is_own: impl Fn(Option<u32>) -> bool) -> Result<(), Error> {
-    let mut problems = Vec::new();
-    let gateways: Vec<_> =
-        plan.cluster.node.iter().flat_map(|node| &node.subnets).map(|subnet| subnet.gateway).collect();
-    for child in &plan.children {
-        for listener in &child.listeners {
-            if let Err(obstacle) = ports::try_listen(listener.socket()) {
-                let setting = match obstacle {
-                    ports::Obstacle::Taken(_, ref holder)
-                        if is_own(holder.as_ref().map(|holder| holder.pid)) =>
-                    {
-                        continue;
-                    }
-                    // The start will add this address.
-                    ports::Obstacle::ForeignAddress(address) if gateways.contains(&address) => continue,
-                    ports::Obstacle::ForeignAddress(_) => &listener.address.origin,
-                    _ => &listener.port.origin,
-                };
-                problems.push(
-                    Diagnostic::error(format!("{} cannot listen on {}", child.component, listener.socket()))
-                        .at(setting, obstacle)
-                        .help(format!("its address and ports are set in [{}]", child.component.key())),
-                );
-            }
-        }
-    }
-    refuse_errors(problems).map(drop)
+/// The plan's warnings include those about the files.
+pub async fn plan(Loaded { config, problems, .. }: &Loaded) -> Result<(Plan, Facts), Error> {
+    let mut warnings = problems.clone();
+    let stored = preflight::stored(&config.base, &mut warnings)?;
+    let facts = Facts::gather(config).await.map_err(|error| error.after(&warnings))?;
+    let plan = Plan::new(config, &facts, &stored).map_err(|error| error.after(&warnings))?;
+    warnings.extend(plan.warnings);
+    Ok((Plan { warnings, ..plan }, facts))
 }
 
 /// The cluster that a client command means: the user's own if there is one, unless told otherwise.
 pub fn find_cluster(flags: &Flags) -> Result<Base, Error> {
-    config::load_base(flags, user::state_dir().filter(|own| own.exists()).as_deref())
+    match user::state_dir().filter(|own| own.exists()) {
+        Some(own) => Sources::read(flags).with_default_state_dir(&own).load_base(),
+        None => Sources::read(flags).load_base(),
+    }
+}
+
+/// Whether `localkube.service` runs on this state folder.
+pub fn is_the_service(base: &Base) -> bool {
+    Sources::read(&Flags::default())
+        .load_base()
+        .is_ok_and(|service| service.state_dir.value == base.state_dir.value)
 }
 
 /// As the daemon wrote it, so it follows what runs and not files that were edited since.

@@ -1,6 +1,5 @@
 //! `localkube status`
 
-use std::io;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
@@ -10,37 +9,19 @@ use super::setup;
 use crate::config::Flags;
 use crate::error::Error;
 use crate::runtime::control;
-use crate::state::{self, Layout, StateError};
+use crate::state::{Layout, StateError};
 use crate::status::{ComponentStatus, State, Status};
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
     let state_dir = setup::find_cluster(flags)?.state_dir;
-    let status = find(&Layout::new(&state_dir.value))
+    let status = control::find_status(&Layout::new(&state_dir.value))
         .map_err(|error| StateError::Io(error).explain(&state_dir.origin))?;
     // Whether or not it has been tried yet, this is what the next start will say.
     if status.error.is_none() {
-        setup::load_config(flags).err().inspect(|error| print::diagnostics(error.diagnostics()));
+        setup::sources(flags).load().err().inspect(|error| print::diagnostics(error.diagnostics()));
     }
     if format.json { print::json(&status) } else { print::text(&as_text(&status)) }?;
     Ok(if status.state == State::Ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-pub fn find(layout: &Layout) -> io::Result<Status> {
-    if let Some(status) = control::ask_status(layout)? {
-        return Ok(status);
-    }
-    Ok(match state::last_failure(layout)? {
-        Some((summary, report)) => Status {
-            state: State::Failed,
-            summary: format!("failed: {summary}"),
-            error: Some(report),
-            ..Status::default()
-        },
-        None => Status {
-            summary: format!("stopped: no daemon is running in {}", layout.root().display()),
-            ..Status::default()
-        },
-    })
 }
 
 fn as_text(status: &Status) -> String {
@@ -61,6 +42,7 @@ fn as_text(status: &Status) -> String {
         text.extend(component.reason.iter().map(|reason| format!("{name}: {reason}\n")));
         text.extend(component.last_exit.iter().map(|exit| format!("{name}: its last process {exit}\n")));
     }
+    text.extend(status.warnings.iter().map(|warning| format!("warning: {warning}\n")));
     text.extend(status.problems.iter().map(|problem| format!("problem: {problem}\n")));
     text
 }

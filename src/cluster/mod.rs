@@ -3,6 +3,8 @@
 pub mod load_balancer;
 pub mod manifests;
 pub mod objects;
+pub mod raw;
+pub mod readdress;
 pub mod storage;
 
 use std::fmt::Debug;
@@ -70,7 +72,7 @@ where
 }
 
 /// The API's own words, without the client's wrapping.
-fn describe(error: &BoxError) -> String {
+pub fn describe(error: &BoxError) -> String {
     match error.downcast_ref() {
         Some(kube::Error::Api(status)) => status.message.clone(),
         _ => error.to_string(),

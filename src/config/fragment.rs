@@ -10,7 +10,7 @@ use super::value::{Entry, Value};
 use crate::diagnostic::Diagnostic;
 use crate::origin::{Origin, SourceFile, Span};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Fragment {
     pub entries: Vec<Entry>,
 }
@@ -25,11 +25,22 @@ impl Fragment {
         Self::parse_with(text, &|_| Origin::Default)
     }
 
+    /// Takes out the settings that were made at these places. Returns whether there were any.
+    pub fn remove(&mut self, origins: &[Origin]) -> bool {
+        remove(&mut self.entries, origins)
+    }
+
     fn parse_with(text: &str, origin: &Locate) -> Result<Self, Diagnostic> {
         let table = DeTable::parse(text).map_err(|error| {
             let span = error.span().unwrap_or_default();
             let diagnostic = Diagnostic::error("invalid TOML").at(&origin(span.clone()), error.message());
             match look_alike(text, span.start) {
+                None if error.message().contains("duplicate key") => {
+                    diagnostic.help("for several values, or a flag that is repeated, use an array")
+                }
+                None if error.message().contains("recurs") => {
+                    diagnostic.help("tables and arrays may be nested 80 deep, and localkube needs 4")
+                }
                 Some(name) => diagnostic
                     .help(format!("this line has {name}, as text pasted from a web page often does")),
                 None => diagnostic,
@@ -37,6 +48,20 @@ impl Fragment {
         })?;
         Ok(Self { entries: entries(table.get_ref(), origin) })
     }
+}
+
+fn remove(entries: &mut Vec<Entry>, origins: &[Origin]) -> bool {
+    let mut found = false;
+    entries.retain_mut(|entry| {
+        if let Value::Table(inner) = &mut entry.value {
+            found |= remove(inner, origins);
+            return true;
+        }
+        let goes = origins.contains(&entry.origin);
+        found |= goes;
+        !goes
+    });
+    found
 }
 
 /// A character in the line at `offset` that the eye takes for TOML's own.

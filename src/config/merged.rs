@@ -18,10 +18,16 @@ impl Merged {
         self.tables.entry(table.to_owned()).or_default().insert(key.to_owned(), value);
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = (String, &mut Value)> {
+        self.tables.iter_mut().flat_map(|(table, keys)| {
+            keys.iter_mut().map(|(key, setting)| (super::keys::qualified(table, key), &mut setting.value))
+        })
+    }
+
     /// Each setting under its dotted name.
     pub fn settings(&self) -> impl Iterator<Item = (String, &Sourced<Value>)> {
         self.tables.iter().flat_map(|(table, keys)| {
-            keys.iter().map(move |(key, setting)| (super::unknown::qualified(table, key), setting))
+            keys.iter().map(move |(key, setting)| (super::keys::qualified(table, key), setting))
         })
     }
 }

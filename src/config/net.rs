@@ -1,67 +1,13 @@
-//! Settings that are addresses, ports, ranges and names.
+//! Settings that are ranges and names.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr};
-use std::num::NonZeroU16;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use super::value::{FromValue, Value};
+use super::value::{FromValue, Value, one_or_many};
 use crate::origin::Origin;
-
-impl FromValue for IpAddr {
-    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
-        let text = value.string("an IP address in quotes")?.trim();
-        // Never resolved: what `localhost` means on this host must not move a listener.
-        if text == "localhost" {
-            return Ok(Ipv4Addr::LOCALHOST.into());
-        }
-        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-        let address = bare
-            .parse::<IpAddr>()
-            .map_err(|_| "expected an IP address without a port, such as \"127.0.0.1\" or \"::\"")?;
-        Ok(address.to_canonical())
-    }
-}
-
-/// A port where 0 has a meaning of its own.
-impl FromValue for u16 {
-    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
-        value.number("a port number from 0 to 65535")
-    }
-}
-
-impl FromValue for NonZeroU16 {
-    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
-        value.number("a port number from 1 to 65535")
-    }
-}
-
-/// An address to listen on, with or without a port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BindAddress {
-    pub ip: IpAddr,
-    pub port: Option<NonZeroU16>,
-}
-
-impl FromValue for BindAddress {
-    fn from_value(value: &Value, origin: &Origin) -> Result<Self, String> {
-        let expected = "an address such as \"127.0.0.1\", \"0.0.0.0:10249\" or \"[::]:10249\"";
-        let with_port = |text: &str| {
-            let (host, port) = text
-                .trim()
-                .rsplit_once(':')
-                .filter(|(host, _)| !host.contains(':') || host.ends_with(']'))?;
-            let host = Value::String(if host.is_empty() { "0.0.0.0" } else { host }.to_owned());
-            Some(Self { ip: IpAddr::from_value(&host, origin).ok()?, port: Some(port.parse().ok()?) })
-        };
-        match IpAddr::from_value(value, origin) {
-            Ok(ip) => Ok(Self { ip, port: None }),
-            Err(_) => with_port(value.string(expected)?).ok_or_else(|| format!("expected {expected}")),
-        }
-    }
-}
 
 /// One address range, or one of each family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +19,10 @@ pub struct Ranges {
 impl Ranges {
     pub fn iter(&self) -> impl Iterator<Item = IpNet> + use<> {
         std::iter::once(self.primary).chain(self.secondary)
+    }
+
+    pub fn is(&self, ranges: &[IpNet]) -> bool {
+        self.iter().eq(ranges.iter().copied())
     }
 }
 
@@ -95,6 +45,10 @@ impl FromValue for Ranges {
             }
             _ => Err("expected one range, or one IPv4 and one IPv6 range".to_owned()),
         }
+    }
+
+    fn schema() -> serde_json::Value {
+        one_or_many(&serde_json::json!({ "type": "string", "pattern": "/[0-9]+" }))
     }
 }
 

@@ -9,7 +9,8 @@ use std::str::FromStr;
 
 use hyper::Uri;
 
-use super::net::{BindAddress, DnsName};
+use super::address::BindAddress;
+use super::net::DnsName;
 use super::process::{Process, Secret};
 use super::reader::Table;
 use super::value::{FromValue, Value};
@@ -63,6 +64,7 @@ pub struct Proxy {
 
 #[derive(Debug)]
 pub struct Dns {
+    pub address: Option<Sourced<IpAddr>>,
     pub port: Sourced<NonZeroU16>,
     pub process: Process,
 }
@@ -76,23 +78,32 @@ pub struct Folder {
 
 impl Node {
     pub(super) fn read(table: &mut Table) -> Self {
-        Self { name: table.get("name"), ip: table.get("ip"), labels: table.map("labels") }
+        Self {
+            name: table.get("name", "The node's name; by default the host's at the first start"),
+            ip: table.get("ip", "Its address, or one of each family"),
+            labels: table.map("labels", "Labels that it gets when it first registers"),
+        }
     }
 }
 
 impl Containerd {
     pub(super) fn read(table: &mut Table) -> Self {
-        Self { endpoint: table.get("endpoint"), process: Process::read(table) }
+        let endpoint =
+            table.get("endpoint", "The socket of a CRI runtime to use instead of running containerd");
+        Self { endpoint, process: Process::read(table) }
     }
 }
 
 impl Registry {
     pub(super) fn read(table: &mut Table) -> Self {
+        let mirrors = table.get("mirrors", "URLs that are tried in order before the registry itself");
         Self {
-            mirrors: table.get("mirrors").map(|mirrors| mirrors.value).unwrap_or_default(),
-            username: table.get("username"),
-            password: table.get("password"),
-            ca_file: table.get("ca-file").map(|file| file.value),
+            mirrors: mirrors.map(|mirrors| mirrors.value).unwrap_or_default(),
+            username: table.get("username", "The user at this host"),
+            password: table.get("password", "That user's password"),
+            ca_file: table
+                .get("ca-file", "A CA to trust for the registry and its mirrors")
+                .map(|file| file.value),
         }
     }
 }
@@ -100,8 +111,8 @@ impl Registry {
 impl Proxy {
     pub(super) fn read(table: &mut Table) -> Option<Self> {
         Some(Self {
-            healthz: table.get("healthz-bind-address")?,
-            metrics: table.get("metrics-bind-address")?,
+            healthz: table.get("healthz-bind-address", "Where it serves /healthz")?,
+            metrics: table.get("metrics-bind-address", "Where it serves /metrics")?,
             process: Process::read(table),
         })
     }
@@ -109,14 +120,20 @@ impl Proxy {
 
 impl Dns {
     pub(super) fn read(table: &mut Table) -> Option<Self> {
-        Some(Self { port: table.get("port")?, process: Process::read(table) })
+        let (address, port) =
+            table.listener(["address", "port"], "Where it listens; by default on the pods' gateway");
+        Some(Self { address, port: port?, process: Process::read(table) })
     }
 }
 
 impl Folder {
     pub(super) fn read(table: &mut Table) -> Option<Self> {
-        Some(Self { enabled: table.get("enabled")?.value, dir: table.get("dir")? })
+        Some(Self { enabled: switch(table)?, dir: table.get("dir", "The folder")? })
     }
+}
+
+pub(super) fn switch(table: &mut Table) -> Option<bool> {
+    Some(table.get("enabled", "Whether localkube does this")?.value)
 }
 
 #[derive(Debug)]
@@ -191,6 +208,10 @@ impl FromValue for LabelValue {
         let expected = "up to 63 letters, digits, `-`, `_` and `.`";
         let text = value.text().ok_or_else(|| value.mismatch(expected))?;
         if is_label_text(&text) { Ok(Self(text)) } else { Err(format!("expected {expected}")) }
+    }
+
+    fn schema() -> serde_json::Value {
+        super::value::scalar_schema()
     }
 }
 

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use bytesize::ByteSize;
 
 use super::reader::Table;
-use super::value::{FromValue, Value};
+use super::value::{FromValue, Value, number_schema, one_or_many, scalar_schema};
 use crate::origin::{Origin, Sourced};
 
 #[derive(Debug)]
@@ -22,12 +22,13 @@ pub struct Process {
 impl Process {
     pub(super) fn read(table: &mut Table) -> Self {
         Self {
-            args: table.map("args"),
-            env: table.map("env"),
-            limits: table.table("limits", |limits| Limits {
-                memory: limits.get("memory"),
-                cpu: limits.get("cpu"),
-                pids: limits.get("pids"),
+            args: table.map("args", "The program's own flags, without the dashes"),
+            env: table.map("env", "Variables for its environment"),
+            limits: table.table("limits", "Limits that its cgroup enforces", |limits| Limits {
+                memory: limits
+                    .get("memory", "A size such as \"2GiB\", above which it is killed and restarted"),
+                cpu: limits.get("cpu", "A share of one core, such as \"150%\""),
+                pids: limits.get("pids", "How many processes and threads it may have"),
             }),
         }
     }
@@ -95,10 +96,21 @@ impl fmt::Display for Identifier {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Arg(pub Vec<String>);
 
+impl Arg {
+    /// Of a list, whether it is given as an array or with commas.
+    pub fn items(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|item| !item.is_empty())
+    }
+}
+
 impl FromValue for Arg {
     fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
         let expected = "a string, a number, a boolean or an array of them";
         value.items().iter().map(|item| c_string_safe(item, expected)).collect::<Result<_, _>>().map(Self)
+    }
+
+    fn schema() -> serde_json::Value {
+        one_or_many(&scalar_schema())
     }
 }
 
@@ -119,6 +131,10 @@ impl Secret {
 impl FromValue for Secret {
     fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
         c_string_safe(value, "a string, a number or a boolean").map(Self)
+    }
+
+    fn schema() -> serde_json::Value {
+        scalar_schema()
     }
 }
 
@@ -156,6 +172,10 @@ impl FromValue for ByteSize {
             "expected a size of at least 1 MiB with its unit, such as \"512MiB\" or \"2GiB\"".to_owned()
         })
     }
+
+    fn schema() -> serde_json::Value {
+        serde_json::json!({ "type": ["string", "number"], "minimum": ByteSize::mib(1).as_u64() })
+    }
 }
 
 /// 100 is one core.
@@ -171,11 +191,20 @@ impl FromValue for CpuPercent {
     }
 }
 
+const KERNEL_MAX_PIDS: u32 = 4 << 20;
+
 impl FromValue for NonZeroU32 {
     fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
-        const KERNEL_MAX: u32 = 4 << 20;
-        let expected = format!("a number of processes and threads from 1 to {KERNEL_MAX}");
+        let expected = format!("a number of processes and threads from 1 to {KERNEL_MAX_PIDS}");
         let count: Self = value.number(&expected)?;
-        if count.get() <= KERNEL_MAX { Ok(count) } else { Err(format!("expected {expected}")) }
+        if count.get() <= KERNEL_MAX_PIDS { Ok(count) } else { Err(format!("expected {expected}")) }
+    }
+
+    fn schema() -> serde_json::Value {
+        number_schema(1, KERNEL_MAX_PIDS)
+    }
+
+    fn canonical(&self) -> Option<Value> {
+        Some(Value::Integer(self.get().into()))
     }
 }

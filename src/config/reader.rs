@@ -3,11 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::str::FromStr;
 
+use super::address::{BindAddress, Port};
 use super::fragment::Fragment;
+use super::keys::{ANY_NAME, Key, KeyLedger, Shape, qualified};
 use super::merged::Merged;
-use super::unknown::KeyLedger;
 use super::value::{Entry, FromValue, Value};
 use crate::diagnostic::Diagnostic;
 use crate::origin::Sourced;
@@ -31,11 +33,11 @@ pub struct Table<'a, 'f> {
 
 impl<'a, 'f> Table<'a, 'f> {
     pub fn read<T>(
-        layers: &'a [Fragment],
+        layers: impl Iterator<Item = &'a Fragment>,
         findings: &'f mut Findings,
         read: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        let unread = layers.iter().flat_map(|layer| &layer.entries).collect();
+        let unread = layers.flat_map(|layer| &layer.entries).collect();
         Self { path: String::new(), unread, findings }.finish(read)
     }
 
@@ -48,13 +50,48 @@ impl<'a, 'f> Table<'a, 'f> {
     }
 
     /// The value from the highest layer. A bad value is reported even where a later layer replaces it.
-    pub fn get<T: FromValue>(&mut self, key: &'static str) -> Option<Sourced<T>> {
-        self.findings.keys.valid(&self.path, key);
+    pub fn get<T: FromValue>(&mut self, key: &'static str, about: &'static str) -> Option<Sourced<T>> {
+        self.declare(key, about, Shape::Value(T::schema));
         self.take(key).into_iter().fold(None, |lower, entry| self.convert(key, entry).or(lower))
     }
 
-    pub fn table<T>(&mut self, key: &'static str, read: impl FnOnce(&mut Table<'a, '_>) -> T) -> T {
-        self.findings.keys.valid(&self.path, key);
+    /// An address and a port, where the address may bring a port of its own. The higher layer's counts.
+    pub fn listener<P: Port>(
+        &mut self,
+        [address_key, port_key]: [&'static str; 2],
+        about: &'static str,
+    ) -> (Option<Sourced<IpAddr>>, Option<Sourced<P>>) {
+        let height = |key| self.unread.iter().rposition(|entry| entry.key == key);
+        let address_is_higher = height(address_key) > height(port_key);
+        let (address, mut port) = (self.get::<BindAddress<P>>(address_key, about), self.get(port_key, about));
+        let Some(Sourced { value: BindAddress { ip, port: included }, origin }) = address else {
+            return (None, port);
+        };
+        if let Some(included) = included.map(|included| Sourced::new(included, &origin)) {
+            let is_level = |port: &&Sourced<P>| {
+                port.origin.is_in_same_file(&origin) || (port.origin.is_flag() && origin.is_flag())
+            };
+            self.findings
+                .problems
+                .extend(port.iter().filter(is_level).find_map(|port| included.clash_with(port)));
+            // Shown apart, so that what `config show` prints reads back without a clash.
+            let merged = &mut self.findings.merged;
+            merged.set(&self.path, address_key, Sourced::new(Value::String(ip.to_string()), &origin));
+            if let Some(shown) = included.value.canonical().filter(|_| address_is_higher) {
+                merged.set(&self.path, port_key, Sourced::new(shown, &origin));
+                port = Some(included);
+            }
+        }
+        (Some(Sourced::new(ip, &origin)), port)
+    }
+
+    pub fn table<T>(
+        &mut self,
+        key: &'static str,
+        about: &'static str,
+        read: impl FnOnce(&mut Table<'a, '_>) -> T,
+    ) -> T {
+        self.declare(key, about, Shape::Table);
         self.open(key, self.qualified(key)).finish(read)
     }
 
@@ -62,12 +99,17 @@ impl<'a, 'f> Table<'a, 'f> {
     pub fn tables<K, T>(
         &mut self,
         key: &'static str,
+        about: &'static str,
         read: impl Fn(&mut Table<'a, '_>) -> T,
     ) -> BTreeMap<K, T>
     where
         K: FromStr<Err = String> + Ord,
     {
-        self.table(key, |table| {
+        self.declare(key, about, Shape::Tables);
+        self.open(key, self.qualified(key)).finish(|table| {
+            // An empty one declares the keys that they all have.
+            Table { path: table.qualified(ANY_NAME), unread: Vec::new(), findings: table.findings }
+                .finish(&read);
             let mut map = BTreeMap::new();
             while let Some(&entry) = table.unread.first() {
                 let path = table.qualified(&Value::String(entry.key.clone()).to_string());
@@ -96,12 +138,13 @@ impl<'a, 'f> Table<'a, 'f> {
     }
 
     /// A table whose keys the user chooses.
-    pub fn map<K, T>(&mut self, key: &'static str) -> BTreeMap<K, Sourced<T>>
+    pub fn map<K, T>(&mut self, key: &'static str, about: &'static str) -> BTreeMap<K, Sourced<T>>
     where
         K: FromStr<Err = String> + Ord + Display,
         T: FromValue,
     {
-        self.table(key, |table| {
+        self.declare(key, about, Shape::Map(T::schema));
+        self.open(key, self.qualified(key)).finish(|table| {
             let mut map = BTreeMap::<K, Sourced<T>>::new();
             for entry in std::mem::take(&mut table.unread) {
                 let name = entry.key.parse().and_then(|name: K| match map.get(&name) {
@@ -121,6 +164,10 @@ impl<'a, 'f> Table<'a, 'f> {
         })
     }
 
+    fn declare(&mut self, name: &'static str, about: &'static str, shape: Shape) {
+        self.findings.keys.valid.push(Key { table: self.path.clone(), name, about, shape });
+    }
+
     fn take(&mut self, key: &str) -> Vec<&'a Entry> {
         self.unread.extract_if(.., |entry| entry.key == key).collect()
     }
@@ -128,7 +175,8 @@ impl<'a, 'f> Table<'a, 'f> {
     fn convert<T: FromValue>(&mut self, key: &str, entry: &Entry) -> Option<Sourced<T>> {
         let value =
             T::from_value(&entry.value, &entry.origin).map_err(|reason| self.invalid(entry, reason)).ok()?;
-        self.findings.merged.set(&self.path, key, Sourced::new(entry.value.clone(), &entry.origin));
+        let shown = value.canonical().unwrap_or_else(|| entry.value.clone());
+        self.findings.merged.set(&self.path, key, Sourced::new(shown, &entry.origin));
         Some(Sourced::new(value, &entry.origin))
     }
 
@@ -143,6 +191,6 @@ impl<'a, 'f> Table<'a, 'f> {
     }
 
     fn qualified(&self, key: &str) -> String {
-        super::unknown::qualified(&self.path, key)
+        qualified(&self.path, key)
     }
 }

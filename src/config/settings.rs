@@ -6,11 +6,12 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::address::{Bind, Port};
 use super::net::{DnsName, Ranges, San};
-use super::node::{Containerd, Dns, Folder, Node, Proxy, Registry, RegistryHost};
+use super::node::{Containerd, Dns, Folder, Node, Proxy, Registry, RegistryHost, switch};
 use super::process::{Identifier, Process};
 use super::reader::Table;
-use super::value::{FromValue, Value};
+use super::value::{FromValue, Name, Value};
 use crate::component::Component;
 use crate::origin::{Origin, Sourced};
 
@@ -73,54 +74,63 @@ pub struct Timeouts {
 
 /// A component that listens on one address.
 #[derive(Debug)]
-pub struct Server<Port = NonZeroU16> {
-    pub address: Sourced<IpAddr>,
-    pub port: Sourced<Port>,
+pub struct Server<P = NonZeroU16> {
+    pub bind: Bind<P>,
     pub process: Process,
 }
 
 #[derive(Debug)]
 pub struct Etcd {
     pub server: Server,
-    pub peer_port: Sourced<NonZeroU16>,
+    pub peers: Bind,
 }
 
+/// Port 0 means that a listener is not offered.
 #[derive(Debug)]
 pub struct ApiServer {
-    /// Port 0 means that TLS is not offered.
     pub server: Server<u16>,
-    pub insecure_port: Sourced<u16>,
+    pub insecure: Bind<u16>,
+    pub insecure_user: Option<Sourced<Name>>,
+    pub insecure_groups: Option<Sourced<Vec<Name>>>,
     pub extra_sans: Sourced<Vec<San>>,
+    pub cluster_name: Name,
 }
 
 // A reader returns `None` only if `defaults.toml` lacks a key.
 
 impl Config {
     pub(super) fn read(top: &mut Table) -> Option<Self> {
-        let switch = |table: &mut Table| Some(table.get::<bool>("enabled")?.value);
         Some(Self {
             base: Base {
-                role: top.get("role")?,
-                state_dir: top.get("state-dir")?,
-                bin_dirs: top.get("bin-dirs")?,
+                role: top.get("role", "What runs; \"control-plane\" has no node and needs no root")?,
+                state_dir: top.get("state-dir", "Where certificates and data are kept")?,
+                bin_dirs: top.get("bin-dirs", "Searched for the components before anywhere else")?,
             },
-            feature_gates: top.map("feature-gates"),
-            node: top.table("node", Node::read),
-            network: top.table("network", Network::read)?,
-            timeouts: top.table("supervisor", Timeouts::read)?,
-            etcd: top.table(Component::Etcd.key(), Etcd::read)?,
-            apiserver: top.table(Component::ApiServer.key(), ApiServer::read)?,
-            controller_manager: top.table(Component::ControllerManager.key(), Server::read)?,
-            scheduler: top.table(Component::Scheduler.key(), Server::read)?,
-            containerd: top.table(Component::Containerd.key(), Containerd::read),
-            registries: top.tables("registry", Registry::read),
-            kubelet: top.table(Component::Kubelet.key(), Server::read)?,
-            proxy: top.table(Component::Proxy.key(), Proxy::read)?,
-            dns: top.table(Component::Dns.key(), Dns::read)?,
-            images: top.table("images", Folder::read)?,
-            manifests: top.table("manifests", Folder::read)?,
-            storage: top.table("storage", switch)?,
-            load_balancer: top.table("load-balancer", switch)?,
+            feature_gates: top.map("feature-gates", "Passed to every Kubernetes component"),
+            node: top.table("node", "This host as a node", Node::read),
+            network: top.table("network", "The cluster's ranges and DNS", Network::read)?,
+            timeouts: top.table("supervisor", "How long localkube waits", Timeouts::read)?,
+            etcd: component(top, Component::Etcd, Etcd::read)?,
+            apiserver: component(top, Component::ApiServer, ApiServer::read)?,
+            controller_manager: component(top, Component::ControllerManager, Server::read)?,
+            scheduler: component(top, Component::Scheduler, Server::read)?,
+            containerd: component(top, Component::Containerd, Containerd::read),
+            registries: top.tables(
+                "registry",
+                "A table for each image registry, by its host",
+                Registry::read,
+            ),
+            kubelet: component(top, Component::Kubelet, Server::read)?,
+            proxy: component(top, Component::Proxy, Proxy::read)?,
+            dns: component(top, Component::Dns, Dns::read)?,
+            images: top.table("images", "Imports the image archives in a folder", Folder::read)?,
+            manifests: top.table("manifests", "Applies the manifests in a folder", Folder::read)?,
+            storage: top.table("storage", "The default StorageClass", switch)?,
+            load_balancer: top.table(
+                "load-balancer",
+                "Gives LoadBalancer Services the node's address",
+                switch,
+            )?,
         })
     }
 
@@ -157,16 +167,31 @@ impl Config {
             Component::Dns => &self.dns.process,
         }
     }
+
+    /// The name of each gate that the user gives this component, in either place.
+    pub fn gates(&self, component: Component) -> Vec<Sourced<&str>> {
+        let shared = self.feature_gates.iter().map(|(name, on)| Sourced::new(name.0.as_str(), &on.origin));
+        let own = self.process(component).args.get("feature-gates").into_iter().flat_map(|arg| {
+            arg.value
+                .items()
+                .filter_map(|gate| Some(Sourced::new(gate.split_once('=')?.0.trim(), &arg.origin)))
+        });
+        shared.chain(own).filter(|_| component.is_kubernetes()).collect()
+    }
+}
+
+fn component<T>(top: &mut Table, component: Component, read: impl FnOnce(&mut Table) -> T) -> T {
+    top.table(component.key(), component.program(), read)
 }
 
 impl Network {
     fn read(table: &mut Table) -> Option<Self> {
         Some(Self {
-            service_cidr: table.get("service-cidr")?,
-            pod_cidr: table.get("pod-cidr")?,
-            dns_domain: table.get("dns-domain")?,
-            dns_ip: table.get("dns-ip"),
-            cni: table.get("cni")?,
+            service_cidr: table.get("service-cidr", "The range of Services, or one of each family")?,
+            pod_cidr: table.get("pod-cidr", "The range of pods, or one of each family")?,
+            dns_domain: table.get("dns-domain", "The domain of Services' names")?,
+            dns_ip: table.get("dns-ip", "The address of the DNS Service; by default the tenth of the range"),
+            cni: table.get("cni", "false if you bring the pod network")?,
         })
     }
 }
@@ -174,35 +199,45 @@ impl Network {
 impl Timeouts {
     fn read(table: &mut Table) -> Option<Self> {
         Some(Self {
-            start: table.get("start-timeout")?.value,
-            hang: table.get("hang-timeout")?.value,
-            stop: table.get("stop-timeout")?.value,
-            pod_stop: table.get("pod-stop-timeout")?.value,
+            start: table.get("start-timeout", "How long a start may go without progress")?.value,
+            hang: table.get("hang-timeout", "How long a component may go without a sign of life")?.value,
+            stop: table.get("stop-timeout", "From SIGTERM to SIGKILL")?.value,
+            pod_stop: table.get("pod-stop-timeout", "The most that a pod gets when the service stops")?.value,
         })
     }
 }
 
-impl<Port: FromValue> Server<Port> {
+impl<P: Port> Server<P> {
     fn read(table: &mut Table) -> Option<Self> {
-        Some(Self { address: table.get("address")?, port: table.get("port")?, process: Process::read(table) })
+        let (address, port) = table.listener(["address", "port"], "Where it serves TLS");
+        Some(Self { bind: Bind { address: address?, port: port? }, process: Process::read(table) })
     }
 }
 
 impl Etcd {
     fn read(table: &mut Table) -> Option<Self> {
-        Some(Self { server: Server::read(table)?, peer_port: table.get("peer-port")? })
+        let server = Server::read(table)?;
+        let (address, port) =
+            table.listener(["peer-address", "peer-port"], "Its listener for peers; by default on `address`");
+        let peers = Bind { address: address.unwrap_or_else(|| server.bind.address.clone()), port: port? };
+        Some(Self { server, peers })
     }
 }
 
 impl ApiServer {
     fn read(table: &mut Table) -> Option<Self> {
         let server = Server::read(table)?;
-        // Checked, though it has no effect while `insecure-port` can only be 0.
-        table.get::<IpAddr>("insecure-address");
+        let (address, port) = table.listener(
+            ["insecure-address", "insecure-port"],
+            "Where the API is offered in plain HTTP, unless the port is 0",
+        );
         Some(Self {
             server,
-            insecure_port: table.get("insecure-port")?,
-            extra_sans: table.get("extra-sans")?,
+            insecure: Bind { address: address?, port: port? },
+            insecure_user: table.get("insecure-user", "Who plain requests are; by default an administrator"),
+            insecure_groups: table.get("insecure-groups", "The groups of that user"),
+            extra_sans: table.get("extra-sans", "More names and addresses that clients use for the API")?,
+            cluster_name: table.get("cluster-name", "The cluster's name in your kubeconfig")?.value,
         })
     }
 }
@@ -216,6 +251,10 @@ impl FromValue for Role {
             "worker" => Err("this release cannot join another cluster".to_owned()),
             _ => Err(format!("expected {expected}")),
         }
+    }
+
+    fn schema() -> serde_json::Value {
+        serde_json::json!({ "enum": ["all", "control-plane"] })
     }
 }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
 use crate::origin::Origin;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,9 +27,16 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// An entry that no file holds.
-    pub fn new(key: &str, value: Value, origin: Origin) -> Self {
-        Self { key: key.to_owned(), key_origin: origin.clone(), value, origin }
+    /// An entry that no file holds, in the table of that dotted name.
+    pub fn new(table: &str, key: &str, value: Value, origin: &Origin) -> Self {
+        let entry = |key: &str, value| Self {
+            key: key.to_owned(),
+            key_origin: origin.clone(),
+            value,
+            origin: origin.clone(),
+        };
+        let tables = table.rsplit('.').filter(|name| !name.is_empty());
+        tables.fold(entry(key, value), |inner, name| entry(name, Value::Table(vec![inner])))
     }
 }
 
@@ -46,6 +55,18 @@ impl Value {
         match self {
             Self::Array(items) => items,
             other => std::slice::from_ref(other),
+        }
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        match self {
+            Self::String(text) | Self::Verbatim(text) => json!(text),
+            Self::Integer(number) => json!(number),
+            Self::Boolean(boolean) => json!(boolean),
+            Self::Array(items) => items.iter().map(Self::to_json).collect(),
+            Self::Table(entries) => {
+                entries.iter().map(|entry| (entry.key.clone(), entry.value.to_json())).collect()
+            }
         }
     }
 
@@ -74,6 +95,12 @@ impl Value {
     }
 }
 
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::String(text.to_owned())
+    }
+}
+
 /// Writes TOML.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -95,20 +122,71 @@ impl fmt::Display for Value {
     }
 }
 
-/// A type that a setting can have. The error says what is wrong with the value.
+/// A type that a setting can have.
 pub trait FromValue: Sized {
+    /// The error says what is wrong with the value.
     fn from_value(value: &Value, origin: &Origin) -> Result<Self, String>;
+
+    /// A JSON Schema that admits at least what `from_value` does.
+    fn schema() -> serde_json::Value {
+        json!({ "type": "string" })
+    }
+
+    /// What `config show` prints, for a type that has several spellings of one value.
+    fn canonical(&self) -> Option<Value> {
+        None
+    }
+}
+
+/// In quotes or not.
+pub fn number_schema(least: u32, most: u32) -> serde_json::Value {
+    json!({ "type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": r"^\s*\+?[0-9]+\s*$" })
+}
+
+pub fn scalar_schema() -> serde_json::Value {
+    json!({ "type": ["string", "number", "boolean"] })
+}
+
+pub fn one_or_many(item: &serde_json::Value) -> serde_json::Value {
+    json!({ "anyOf": [item, { "type": "array", "items": item }] })
 }
 
 impl FromValue for bool {
     fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
         value.text().and_then(|text| text.parse().ok()).ok_or_else(|| "expected true or false".to_owned())
     }
+
+    fn schema() -> serde_json::Value {
+        json!({ "enum": [true, false, "true", "false"] })
+    }
+
+    fn canonical(&self) -> Option<Value> {
+        Some(Value::Boolean(*self))
+    }
 }
 
 impl<T: FromValue> FromValue for Vec<T> {
     fn from_value(value: &Value, origin: &Origin) -> Result<Self, String> {
         value.items().iter().map(|item| T::from_value(item, origin)).collect()
+    }
+
+    fn schema() -> serde_json::Value {
+        one_or_many(&T::schema())
+    }
+}
+
+/// The name of a user, a group or a cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Name(pub String);
+
+impl FromValue for Name {
+    fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
+        match value.string("a name")? {
+            name if name.trim().is_empty() || name.contains(char::is_control) => {
+                Err("expected a name on one line".to_owned())
+            }
+            name => Ok(Self(name.to_owned())),
+        }
     }
 }
 

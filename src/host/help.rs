@@ -1,19 +1,28 @@
 //! What a program's `--help` says that it supports.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 #[derive(Debug, Default)]
 pub struct Help {
-    /// Each flag, and whether several values are given by repeating it rather than with commas.
-    flags: BTreeMap<String, bool>,
-    gates_on_by_default: BTreeSet<String>,
+    flags: BTreeMap<String, Takes>,
+    /// Each with its default. Those that can no longer be changed are not listed.
+    gates: BTreeMap<String, bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takes {
+    One,
+    /// With commas between.
+    List,
+    /// Several values, each with the flag again.
+    Repeats,
 }
 
 impl Help {
     pub fn parse(text: &str) -> Self {
         Self {
             flags: text.lines().filter_map(flag).collect(),
-            gates_on_by_default: text.lines().filter_map(gate_on_by_default).collect(),
+            gates: text.lines().filter_map(gate).collect(),
         }
     }
 
@@ -21,21 +30,25 @@ impl Help {
         self.flags.contains_key(flag)
     }
 
-    pub fn repeats(&self, flag: &str) -> bool {
-        self.flags.get(flag) == Some(&true)
+    pub fn takes(&self, flag: &str) -> Option<Takes> {
+        self.flags.get(flag).copied()
     }
 
-    pub fn is_on_by_default(&self, gate: &str) -> bool {
-        self.gates_on_by_default.contains(gate)
+    pub fn gate_default(&self, gate: &str) -> Option<bool> {
+        self.gates.get(gate).copied()
     }
 
     pub fn flags(&self) -> impl Iterator<Item = &str> {
         self.flags.keys().map(String::as_str)
     }
+
+    pub fn gates(&self) -> impl Iterator<Item = &str> {
+        self.gates.keys().map(String::as_str)
+    }
 }
 
 /// Reads `      --name type   Text`, `  -v, --v Level   Text` or etcd's `  --name 'default'`.
-fn flag(line: &str) -> Option<(String, bool)> {
+fn flag(line: &str) -> Option<(String, Takes)> {
     // A description that wraps can begin with a flag too, but is indented further.
     const DEEPEST_FLAG: usize = 6;
     let (lead, rest) = line.split_once("--")?;
@@ -44,20 +57,25 @@ fn flag(line: &str) -> Option<(String, bool)> {
     }
     let mut words = rest.split(' ');
     let name = words.next().filter(|name| !name.is_empty())?;
-    Some((
-        name.trim_end_matches(',').replace('_', "-"),
-        matches!(words.next(), Some("stringArray" | "namedCertKey")),
-    ))
+    let takes = match words.next().unwrap_or_default() {
+        "stringArray" | "namedCertKey" => Takes::Repeats,
+        "strings" | "stringToString" | "pattern=N,..." => Takes::List,
+        kind if kind.contains("mapString") || kind.starts_with("[]") => Takes::List,
+        _ => Takes::One,
+    };
+    Some((name.trim_end_matches(',').replace('_', "-"), takes))
 }
 
 /// Reads `kube:Name=true|false (BETA - default=true)`, where old versions have no `kube:`.
-fn gate_on_by_default(line: &str) -> Option<String> {
+fn gate(line: &str) -> Option<(String, bool)> {
     let (name, stage) = line.trim().split_once("=true|false (")?;
-    stage.contains("default=true").then(|| name.trim_start_matches("kube:").to_owned())
+    Some((name.trim_start_matches("kube:").to_owned(), stage.contains("default=true")))
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -67,7 +85,20 @@ mod tests {
              -v, --v Level   Verbosity\n      --profiling     stringArray is not its type\n  --name 'default'\n",
         );
         assert_eq!(help.flags().collect::<Vec<_>>(), ["key-file", "name", "profiling", "v"]);
-        assert!(help.repeats("key-file"));
-        assert!(!help.repeats("profiling"));
+        assert_eq!(
+            (help.takes("key-file"), help.takes("profiling")),
+            (Some(Takes::Repeats), Some(Takes::One))
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn a_description_never_adds_or_hides_a_flag(name in "[a-z][a-z-]{0,9}", prose in "( --[a-z]+|, |\\PC){0,12}") {
+            let help = Help::parse(&format!("      --{name} strings   {prose}\n        {prose}"));
+            prop_assert_eq!(help.flags().collect::<Vec<_>>(), [&name]);
+            prop_assert_eq!(help.takes(&name), Some(Takes::List));
+        }
     }
 }

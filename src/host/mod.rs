@@ -12,7 +12,7 @@ pub mod user;
 
 use std::collections::BTreeMap;
 
-pub use help::Help;
+pub use help::{Help, Takes};
 use network::HostNetwork;
 pub use node::{Firewall, NodeFacts, PROXY_VARIABLES, RuntimeFacts};
 pub use programs::Program;
@@ -30,6 +30,7 @@ pub struct Facts {
     pub programs: BTreeMap<Component, Program>,
     /// If the role has a node.
     pub node: Option<NodeFacts>,
+    pub spare_port: ports::Reservation,
 }
 
 impl Facts {
@@ -43,6 +44,6 @@ impl Facts {
         refuse_errors(problems)?;
         let hostname =
             nix::unistd::gethostname().ok().and_then(|name| name.to_str()?.replace('_', "-").parse().ok());
-        Ok(Self { hostname, network: network?, programs, node })
+        Ok(Self { hostname, network: network?, programs, node, spare_port: ports::Reservation::new()? })
     }
 }

@@ -1,10 +1,31 @@
 //! Whether an address can be listened on, and who is in the way.
 
-use std::io::ErrorKind;
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::num::NonZeroU16;
+use std::sync::Arc;
 
 use procfs::net::TcpState;
 use procfs::process::FDTarget;
+use tokio::net::TcpSocket;
+
+/// A port on 127.0.0.1 that the kernel gives to nobody else while this lives. A program that is told
+/// its number can listen on it, since this socket is bound but does not listen.
+#[derive(Clone, Debug)]
+pub struct Reservation {
+    pub port: NonZeroU16,
+    _socket: Arc<TcpSocket>,
+}
+
+impl Reservation {
+    pub fn new() -> io::Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let port = NonZeroU16::new(socket.local_addr()?.port()).ok_or(ErrorKind::AddrNotAvailable)?;
+        Ok(Self { port, _socket: Arc::new(socket) })
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Obstacle {

@@ -1,6 +1,6 @@
 //! Asks each component's binary what it is and what it supports.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use semver::Version;
 
 use super::{Help, locate};
 use crate::component::Component;
-use crate::config::{Config, FlagName};
+use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 
 #[derive(Debug)]
@@ -18,8 +18,9 @@ pub struct Program {
     pub path: PathBuf,
     pub version: Version,
     pub help: Help,
-    /// Those of the user's flags that the program says it does not have.
-    pub unknown_flags: BTreeSet<FlagName>,
+    /// Those of the user's flags and gates that the program does not have, each with its words for that.
+    pub unknown_flags: BTreeMap<String, String>,
+    pub unknown_gates: BTreeMap<String, String>,
 }
 
 pub async fn inspect_all(config: &Config, problems: &mut Vec<Diagnostic>) -> BTreeMap<Component, Program> {
@@ -48,21 +49,33 @@ async fn inspect(component: Component, config: &Config) -> Result<Program, Diagn
             .note(format!("to --version it said: {said}"))
     })?;
     let help = Help::parse(&help);
-    let unlisted = config.process(component).args.keys().filter(|flag| !help.lists(flag.as_str()));
-    let verdicts = try_join_all(unlisted.map(|flag| if_unknown(flag, &path, patience))).await?;
-    let unknown_flags = verdicts.into_iter().flatten().collect();
-    Ok(Program { path, version, help, unknown_flags })
+    // `--help` leaves out what is hidden, deprecated or locked, so only the program's own parser can tell.
+    let flags =
+        config.process(component).args.keys().map(|flag| flag.as_str()).filter(|flag| !help.lists(flag));
+    let flags = flags.map(|flag| (flag, [format!("--{flag}="), "--help".to_owned()]));
+    let gates = config.gates(component).into_iter().map(|gate| gate.value);
+    let gates = gates.filter(|gate| help.gate_default(gate).is_none());
+    let gates = gates.map(|gate| (gate, [format!("--feature-gates={gate}=true"), "--version".to_owned()]));
+    let (unknown_flags, unknown_gates) = tokio::try_join!(
+        rejected(&path, flags, &["unknown flag: --", "flag provided but not defined"], patience),
+        rejected(&path, gates, &["unrecognized feature gate"], patience)
+    )?;
+    Ok(Program { path, version, help, unknown_flags, unknown_gates })
 }
 
-/// `--help` leaves out hidden and deprecated flags, so only the program's own parser can tell.
-async fn if_unknown(
-    flag: &FlagName,
+/// The names whose arguments get an answer with one of the `signs`, each with the answer from there on.
+async fn rejected<'a>(
     path: &Path,
+    questions: impl Iterator<Item = (&'a str, [String; 2])>,
+    signs: &[&str],
     patience: Duration,
-) -> Result<Option<FlagName>, Diagnostic> {
-    let answer = ask(path, &[&format!("--{flag}="), "--help"], patience).await?;
-    let unknown = answer.contains("unknown flag: --") || answer.contains("flag provided but not defined");
-    Ok(unknown.then(|| flag.clone()))
+) -> Result<BTreeMap<String, String>, Diagnostic> {
+    let verdicts = questions.map(async |(name, [first, second])| {
+        let answer = ask(path, &[&first, &second], patience).await?;
+        let words = signs.iter().find_map(|sign| answer.get(answer.find(sign)?..)?.split(['\n', '"']).next());
+        Ok(words.map(|words| (name.to_owned(), words.to_owned())))
+    });
+    Ok(try_join_all(verdicts).await?.into_iter().flatten().collect())
 }
 
 /// Everything that the program prints, standard output first.

@@ -3,21 +3,30 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
+use procfs::{Current, Meminfo};
 
 /// The kubelet evicts pods at half of this.
 pub const LOW_DISK: ByteSize = ByteSize::gib(1);
+const LOW_MEMORY: ByteSize = ByteSize::mib(200);
 
-/// A line for each shortage, with its fix.
-pub fn shortages(state_dir: &Path, has_node: bool) -> Vec<String> {
+pub struct Shortage {
+    pub what: String,
+    pub fix: String,
+}
+
+pub fn shortages(state_dir: &Path, has_node: bool) -> Vec<Shortage> {
     let mut found = Vec::new();
     if let Some(disk) = state_dir.ancestors().find_map(|folder| nix::sys::statvfs::statvfs(folder).ok())
         && let free = ByteSize(disk.blocks_available().saturating_mul(disk.fragment_size()))
         && free < LOW_DISK
     {
-        found.push(format!(
-            "the disk of {} is nearly full, with {free} left; free some space",
-            state_dir.display()
-        ));
+        let what = format!("the disk of {} is nearly full, with {free} left", state_dir.display());
+        found.push(Shortage { what, fix: "free some space".to_owned() });
+    }
+    let memory = Meminfo::current().ok().and_then(|memory| memory.mem_available).map(ByteSize);
+    if let Some(free) = memory.filter(|free| *free < LOW_MEMORY) {
+        let what = format!("only {free} of memory is available");
+        found.push(Shortage { what, fix: "stop something, or give the host more".to_owned() });
     }
     // Below these, containers fail with "too many open files".
     for (name, least, advised) in [("max_user_instances", 128, 1024), ("max_user_watches", 16_384, 524_288)] {
@@ -25,9 +34,8 @@ pub fn shortages(state_dir: &Path, has_node: bool) -> Vec<String> {
             .ok()
             .and_then(|text| text.trim().parse::<u64>().ok());
         if let Some(limit) = limit.filter(|limit| has_node && *limit < least) {
-            found.push(format!(
-                "the inotify limit {name} is only {limit}; run `sysctl fs.inotify.{name}={advised}`"
-            ));
+            let what = format!("the inotify limit {name} is only {limit}");
+            found.push(Shortage { what, fix: format!("run `sysctl fs.inotify.{name}={advised}`") });
         }
     }
     found

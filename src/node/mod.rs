@@ -11,6 +11,7 @@ pub mod resolvers;
 mod tool;
 
 use std::io;
+use std::path::PathBuf;
 
 pub use remove::remove;
 
@@ -24,4 +25,17 @@ pub async fn prepare(plan: &Plan, node: &Node) -> io::Result<()> {
         firewall::prepare(plan, node)
     )
     .map(drop)
+}
+
+/// For a change of ranges, while no daemon runs: ends the pods, which hold old addresses, and takes
+/// away what `prepare` and kube-proxy have set up for those.
+pub async fn vacate(plan: &Plan, bin_dirs: &[PathBuf]) -> io::Result<()> {
+    let Some(node) = &plan.cluster.node else { return Ok(()) };
+    let _only_node = crate::state::lock_node().map_err(io::Error::other)?;
+    // After a start that failed they are still running, and localkube's containerd is not.
+    if pods::stop(&node.cri_socket, plan.timeouts.pod_stop).await.is_err() {
+        pods::kill_all(&plan.cluster.layout, plan.timeouts.pod_stop).await?;
+    }
+    interface::remove().await?;
+    firewall::remove(bin_dirs, !pods::is_other_kubelet_running()).await
 }

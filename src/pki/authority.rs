@@ -23,12 +23,12 @@ pub struct Ca {
 
 impl Ca {
     pub fn create(authority: Authority, paths: &KeyPairPaths, now: OffsetDateTime) -> Result<(), PkiError> {
-        let mut params = params(&format!("localkube-{}", authority.name()), None, now, LIFETIME)?;
+        let mut params = params(&format!("localkube-{}", authority.name()), now, LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages =
             vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = new_key()?;
-        save(paths, &params.self_signed(&key)?, &key)
+        save(paths, params.self_signed(&key)?.der(), &key)
     }
 
     pub fn load(paths: &KeyPairPaths, now: OffsetDateTime) -> Result<Self, PkiError> {
@@ -63,17 +63,10 @@ pub fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
-pub fn params(
-    user: &str,
-    group: Option<&str>,
-    now: OffsetDateTime,
-    lifetime: Duration,
-) -> Result<CertificateParams, PkiError> {
+pub fn params(user: &str, now: OffsetDateTime, lifetime: Duration) -> Result<CertificateParams, PkiError> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    if let Some(group) = group {
-        params.distinguished_name.push(DnType::OrganizationName, group);
-    }
+
     params.distinguished_name.push(DnType::CommonName, user);
     (params.not_before, params.not_after) = (now - BACKDATING, now + lifetime);
     let mut serial = [0; 16];
@@ -86,7 +79,12 @@ pub fn is_for_key(certificate: &X509Certificate, key: &KeyPair) -> bool {
     certificate.public_key().subject_public_key.data == key.public_key_raw()
 }
 
-pub fn save(paths: &KeyPairPaths, certificate: &rcgen::Certificate, key: &KeyPair) -> Result<(), PkiError> {
+pub fn save(paths: &KeyPairPaths, certificate: &[u8], key: &KeyPair) -> Result<(), PkiError> {
     files::write(&paths.key, key.serialize_pem())?;
-    Ok(files::write(&paths.certificate, certificate.pem())?)
+    Ok(files::write(&paths.certificate, to_pem(certificate))?)
+}
+
+pub fn to_pem(certificate: &[u8]) -> String {
+    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate), unix)
 }

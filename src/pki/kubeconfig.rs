@@ -6,27 +6,33 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::plan::identity::Kubeconfig;
+use crate::plan::identity::{Access, Kubeconfig, Route};
 
-const NAME: &str = "localkube";
+const USER: &str = "localkube";
 
-pub fn document(Kubeconfig { access, self_contained, .. }: &Kubeconfig) -> io::Result<Value> {
+pub fn document(Kubeconfig { cluster_name: name, route, .. }: &Kubeconfig) -> io::Result<Value> {
     let field = |name: &str, path: &Path| -> io::Result<(String, String)> {
-        Ok(if *self_contained {
-            (format!("{name}-data"), BASE64_STANDARD.encode(fs_err::read(path)?))
-        } else {
-            (name.to_owned(), path.to_string_lossy().into_owned())
+        Ok(match route {
+            Route::SelfContained(_) => (format!("{name}-data"), BASE64_STANDARD.encode(fs_err::read(path)?)),
+            _ => (name.to_owned(), path.to_string_lossy().into_owned()),
         })
     };
-    let cluster = [("server".to_owned(), access.server.url()), field("certificate-authority", &access.ca)?];
-    let user =
-        [field("client-certificate", &access.client.certificate)?, field("client-key", &access.client.key)?];
+    let (cluster, user) = match route {
+        Route::Plain(server) => (json!({ "server": server.plain_url() }), json!({})),
+        Route::Tls(Access { server, ca, client }) | Route::SelfContained(Access { server, ca, client }) => (
+            Value::from_iter([("server".to_owned(), server.url()), field("certificate-authority", ca)?]),
+            Value::from_iter([
+                field("client-certificate", &client.certificate)?,
+                field("client-key", &client.key)?,
+            ]),
+        ),
+    };
     Ok(json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{ "name": NAME, "cluster": Value::from_iter(cluster) }],
-        "users": [{ "name": NAME, "user": Value::from_iter(user) }],
-        "contexts": [{ "name": NAME, "context": { "cluster": NAME, "user": NAME } }],
-        "current-context": NAME,
+        "clusters": [{ "name": name, "cluster": cluster }],
+        "users": [{ "name": USER, "user": user }],
+        "contexts": [{ "name": name, "context": { "cluster": name, "user": USER } }],
+        "current-context": name,
     }))
 }

@@ -11,6 +11,7 @@ use x509_parser::prelude::{GeneralName, X509Certificate};
 
 use super::PkiError;
 use super::authority::{self, Ca};
+use super::groups::with_groups;
 use crate::config::San;
 use crate::plan::identity::Leaf;
 use crate::state::KeyPairPaths;
@@ -20,7 +21,7 @@ const LIFETIME: Duration = Duration::days(365);
 const RENEW_BEFORE: Duration = Duration::days(270);
 
 pub fn issue(paths: &KeyPairPaths, leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(), PkiError> {
-    let mut params = authority::params(&leaf.user, leaf.group, now, LIFETIME)?;
+    let mut params = authority::params(&leaf.user, now, LIFETIME)?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.use_authority_key_identifier_extension = true;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -37,7 +38,8 @@ pub fn issue(paths: &KeyPairPaths, leaf: &Leaf, ca: &Ca, now: OffsetDateTime) ->
         });
     }
     let key = authority::new_key()?;
-    authority::save(paths, &params.signed_by(&key, &ca.issuer)?, &key)
+    let certificate = params.signed_by(&key, &ca.issuer)?;
+    authority::save(paths, &with_groups(certificate.der(), &leaf.groups, ca.issuer.key())?, &key)
 }
 
 /// A leaf costs nothing to replace, so whatever is wrong with its files, the answer is just no.
@@ -56,7 +58,11 @@ pub fn is_current(paths: &KeyPairPaths, wanted: &Leaf, ca: &Ca, now: OffsetDateT
                     .iter_common_name()
                     .map(|name| name.as_str().ok())
                     .eq([Some(wanted.user.as_str())])
-                && found.subject.iter_organization().filter_map(|group| group.as_str().ok()).eq(wanted.group)
+                && found
+                    .subject
+                    .iter_organization()
+                    .filter_map(|group| group.as_str().ok())
+                    .eq(&wanted.groups)
                 && found.extended_key_usage().ok()??.value.client_auth == wanted.is_client
                 && sans(&found)? == wanted.sans.iter().cloned().collect(),
         )
@@ -64,7 +70,7 @@ pub fn is_current(paths: &KeyPairPaths, wanted: &Leaf, ca: &Ca, now: OffsetDateT
     check() == Some(true)
 }
 
-fn sans(certificate: &X509Certificate) -> Option<HashSet<San>> {
+pub fn sans(certificate: &X509Certificate) -> Option<HashSet<San>> {
     let extension = certificate.subject_alternative_name().ok()?;
     let names = extension.iter().flat_map(|extension| &extension.value.general_names);
     names

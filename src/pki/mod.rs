@@ -1,9 +1,11 @@
 //! Makes the certificates, keys and kubeconfigs on disk match those that the plan wants.
 
 mod authority;
+mod groups;
 mod kubeconfig;
 mod leaf;
 mod roots;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use roots::Roots;
 use serde_json::json;
+pub use summary::{Summary, summaries, summary};
 use time::OffsetDateTime;
 
 use crate::diagnostic::Diagnostic;
@@ -26,6 +29,8 @@ pub enum PkiError {
     Irreplaceable { path: PathBuf, reason: String },
     #[error("cannot make a certificate: {0}")]
     Generate(#[from] rcgen::Error),
+    #[error("cannot make a certificate: {0}")]
+    Encode(#[from] yasna::ASN1Error),
     #[error("cannot get random bytes: {0}")]
     Random(#[from] getrandom::Error),
     #[error("cannot write YAML: {0}")]

@@ -26,8 +26,16 @@ pub struct Child {
     /// Between SIGTERM and SIGKILL.
     pub stop_timeout: Duration,
     pub user_settings: Vec<UserSetting>,
-    /// Parts of error lines that it prints when all is well. They are logged as warnings.
+    pub noise: Noise,
+}
+
+/// Parts of lines that look worse than they are.
+#[derive(Clone, Debug, Default)]
+pub struct Noise {
+    /// Errors that it prints when all is well. They are logged as warnings.
     pub false_alarms: &'static [&'static str],
+    /// Complaints that a dependency is away, which the daemon reports once. They are logged as information.
+    pub echoes: Vec<String>,
 }
 
 impl Child {

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use indexmap::IndexSet;
 
+use super::api::Api;
 use super::listener::Listener;
 use super::network::Network;
 use super::node::{Node, candidate_addresses, of_family, route_clashes};
@@ -18,7 +19,7 @@ const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6A
 #[derive(Debug)]
 pub struct Cluster {
     pub layout: Layout,
-    pub api: Listener,
+    pub api: Api,
     pub etcd: Listener,
     pub network: Network,
     pub node: Option<Node>,
@@ -37,10 +38,12 @@ impl Cluster {
         problems: &mut Vec<Diagnostic>,
     ) -> Option<Self> {
         let overrides = &mut Overrides { problems };
-        let etcd =
-            Listener::of_etcd(&config.etcd.server, &config.etcd.server.port, "listen-client-urls", overrides);
-        let api =
-            Listener::of_apiserver(config, overrides).map_err(|problem| overrides.problems.push(problem));
+        let etcd = overrides.url_listener(
+            &config.etcd.server.process,
+            "listen-client-urls",
+            &config.etcd.server.bind,
+        );
+        let api = Api::resolve(config, facts, overrides).map_err(|problem| overrides.problems.push(problem));
         let network =
             Network::resolve(config, stored, overrides).map_err(|problem| overrides.problems.push(problem));
         let (api, network) = (api.ok()?, network.ok()?);
@@ -48,8 +51,10 @@ impl Cluster {
         let node_name = config.node.name.as_ref().map(|name| name.value.to_string());
         let node_name =
             node_name.or(stored.node_name.clone()).or(facts.hostname.as_ref().map(ToString::to_string));
-        let node =
-            facts.node.as_ref().map(|host| Node::resolve(config, facts, host, node_name.clone(), &network));
+        let node = facts
+            .node
+            .as_ref()
+            .map(|host| Node::resolve(config, facts, host, node_name.clone(), &network, overrides));
         let node = node.transpose().map_err(|problem| overrides.problems.push(problem)).ok()?;
 
         if node.as_ref().is_some_and(|node| !node.subnets.is_empty()) {
@@ -58,7 +63,7 @@ impl Cluster {
 
         let advertise = match (overrides.get(&config.apiserver.server.process, "advertise-address"), &node) {
             (Some(arg), _) => arg.value,
-            _ if !api.is_wildcard() => api.address.value,
+            _ if api.offers_tls() && !api.tls.is_wildcard() => api.tls.address.value,
             (_, Some(node)) => node.ip,
             // The API insists on an address of the service range's first family.
             _ => of_family(network.api_ip, candidate_addresses(config, facts).chain(LOOPBACK))
@@ -78,7 +83,7 @@ impl Cluster {
                 .chain(config.node.ip.iter().flat_map(|ip| ip.value.clone()))
                 .map(San::Ip),
         );
-        sans.extend(names_of(&api, facts));
+        sans.extend(names_of(&api.tls, facts));
         sans.extend(config.apiserver.extra_sans.value.iter().cloned());
 
         let layout = Layout::new(&config.base.state_dir.value);

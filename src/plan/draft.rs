@@ -1,12 +1,13 @@
 //! A child while its component's file is describing it.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use semver::Version;
 use serde_json::Value;
 
-use super::child::{Child, UserSetting};
+use super::child::{Child, Noise, UserSetting};
 use super::cluster::Cluster;
 use super::environment;
 use super::flags::Flags;
@@ -86,6 +87,10 @@ impl Draft<'_> {
         }
     }
 
+    pub fn warn(&mut self, title: impl Display, origin: &Origin, label: impl Display) {
+        self.problems.push(Diagnostic::warning(title).at(origin, label));
+    }
+
     pub fn overrides(&mut self) -> Overrides<'_> {
         Overrides { problems: self.problems }
     }
@@ -159,7 +164,7 @@ impl Draft<'_> {
             probe,
             stop_timeout,
             user_settings: self.user_settings,
-            false_alarms,
+            noise: Noise { false_alarms, echoes: Vec::new() },
         }
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::component::Component;
 use crate::config::{Arg, FlagName};
 use crate::diagnostic::{Diagnostic, nearest};
-use crate::host::Program;
+use crate::host::{Program, Takes};
 use crate::origin::Sourced;
 
 pub struct Flags<'a> {
@@ -22,7 +22,17 @@ pub struct Flags<'a> {
 
 impl<'a> Flags<'a> {
     pub fn new(component: Component, program: &'a Program, args: &BTreeMap<FlagName, Sourced<Arg>>) -> Self {
-        Self { component, program, unclaimed: args.clone(), argv: Vec::new(), problems: Vec::new() }
+        // In a file, an array for such a flag is the user's way to write commas.
+        let repeated = args.iter().filter(|(name, arg)| {
+            arg.origin.is_flag()
+                && arg.value.0.len() > 1
+                && program.help.takes(name.as_str()) == Some(Takes::One)
+        });
+        let problems = repeated.map(|(name, arg)| {
+            Diagnostic::error(format!("--{name} of {component} takes one value"))
+                .at(&arg.origin, "this is given more than once")
+        });
+        Self { component, program, unclaimed: args.clone(), argv: Vec::new(), problems: problems.collect() }
     }
 
     pub fn is_supported(&self, name: &str) -> bool {
@@ -71,11 +81,11 @@ impl<'a> Flags<'a> {
 
     /// A list that the user's arg adds to. What the user does not list goes first.
     pub fn extend(&mut self, name: &str, own: impl IntoIterator<Item = impl Display>) {
-        let mut added = self.unclaimed.remove(name).map(|arg| arg.value.0).unwrap_or_default();
-        if !self.program.help.repeats(name) {
-            let items = added.iter().flat_map(|list| list.split(',')).map(str::trim);
-            added = items.filter(|item| !item.is_empty()).map(str::to_owned).collect();
-        }
+        let added = match self.unclaimed.remove(name) {
+            Some(arg) if self.repeats(name) => arg.value.0,
+            Some(arg) => arg.value.items().map(str::to_owned).collect(),
+            None => Vec::new(),
+        };
         let mut values: Vec<_> =
             own.into_iter().map(|item| item.to_string()).filter(|item| !added.contains(item)).collect();
         values.extend(added);
@@ -90,13 +100,14 @@ impl<'a> Flags<'a> {
             self.forbid(name, "it would print and exit");
         }
         for (name, arg) in std::mem::take(&mut self.unclaimed) {
-            if self.program.unknown_flags.contains(&name) {
+            if let Some(answer) = self.program.unknown_flags.get(name.as_str()) {
                 let label = match nearest(name.as_str(), self.program.help.flags()) {
                     Some(meant) => format!("did you mean `{meant}`?"),
                     None => format!("`{} --help` lists its flags", self.program.path.display()),
                 };
                 let title = format!("{} {} has no flag --{name}", self.component, self.program.version);
-                self.problems.push(Diagnostic::error(title).at(&arg.origin, label));
+                self.problems
+                    .push(Diagnostic::error(title).at(&arg.origin, label).note(format!("it says: {answer}")));
             }
             self.push(name.as_str(), &arg.value.0);
         }
@@ -104,8 +115,12 @@ impl<'a> Flags<'a> {
         self.argv
     }
 
+    fn repeats(&self, name: &str) -> bool {
+        self.program.help.takes(name) == Some(Takes::Repeats)
+    }
+
     fn push(&mut self, name: &str, values: &[String]) {
-        if self.program.help.repeats(name) {
+        if self.repeats(name) {
             self.argv.extend(values.iter().map(|value| format!("--{name}={value}")));
         } else {
             self.argv.push(format!("--{name}={}", values.join(",")));

@@ -6,6 +6,8 @@ use super::listener::Endpoint;
 use crate::config::San;
 use crate::state::KeyPairPaths;
 
+pub const ADMINISTRATORS: &str = "system:masters";
+
 /// Separate, so that a certificate for one purpose is worthless for the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Authority {
@@ -46,7 +48,7 @@ pub struct Leaf {
     pub name: String,
     pub authority: Authority,
     pub user: String,
-    pub group: Option<&'static str>,
+    pub groups: Vec<String>,
     /// Not empty for a server.
     pub sans: Vec<San>,
     pub is_client: bool,
@@ -58,7 +60,7 @@ impl Leaf {
             name: name.to_owned(),
             authority,
             user: user.to_owned(),
-            group: None,
+            groups: Vec::new(),
             sans: Vec::new(),
             is_client: true,
         }
@@ -75,7 +77,7 @@ impl Leaf {
     }
 
     pub fn administrator(name: &str, user: &str) -> Self {
-        Self { group: Some("system:masters"), ..Self::client(name, Authority::Cluster, user) }
+        Self { groups: vec![ADMINISTRATORS.to_owned()], ..Self::client(name, Authority::Cluster, user) }
     }
 }
 
@@ -90,8 +92,15 @@ pub struct Access {
 #[derive(Clone, Debug)]
 pub struct Kubeconfig {
     pub path: PathBuf,
-    pub access: Access,
-    /// People copy theirs elsewhere, so it holds its certificates. Components get paths, which they
-    /// read again when a certificate is renewed.
-    pub self_contained: bool,
+    pub cluster_name: String,
+    pub route: Route,
+}
+
+#[derive(Clone, Debug)]
+pub enum Route {
+    /// Names its certificates by path, so that a component reads them again when they are renewed.
+    Tls(Access),
+    /// Holds its certificates, since people copy theirs elsewhere.
+    SelfContained(Access),
+    Plain(Endpoint),
 }

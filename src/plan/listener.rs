@@ -3,18 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 
-use super::overrides::Overrides;
-use crate::config::{Config, FromValue, Server, Value};
+use crate::config::{Bind, BindAddress};
 use crate::diagnostic::Diagnostic;
 use crate::host::ports;
-use crate::origin::{Origin, Sourced};
+use crate::origin::Sourced;
 
-/// Where a component binds.
-#[derive(Clone, Debug)]
-pub struct Listener {
-    pub address: Sourced<IpAddr>,
-    pub port: Sourced<NonZeroU16>,
-}
+/// Where a component binds, after every override.
+pub type Listener = Bind<NonZeroU16>;
 
 /// Where a client connects: never a wildcard and never port 0. Only a [`Listener`] makes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,9 +26,25 @@ impl Endpoint {
     pub fn url(self) -> String {
         format!("https://{}", self.socket())
     }
+
+    pub fn plain_url(self) -> String {
+        format!("http://{}", self.socket())
+    }
 }
 
 impl Listener {
+    pub(super) fn at(Sourced { value, origin }: &Sourced<BindAddress>, usual_port: NonZeroU16) -> Self {
+        Self {
+            address: Sourced::new(value.ip, origin),
+            port: Sourced::new(value.port.unwrap_or(usual_port), origin),
+        }
+    }
+
+    /// `None` if the port is 0.
+    pub(super) fn if_offered(Bind { address, port }: Bind<u16>) -> Option<Self> {
+        Some(Self { address, port: Sourced::new(NonZeroU16::new(port.value)?, &port.origin) })
+    }
+
     pub fn socket(&self) -> SocketAddr {
         SocketAddr::new(self.address.value, self.port.value.get())
     }
@@ -43,64 +54,9 @@ impl Listener {
     }
 
     pub fn endpoint(&self) -> Endpoint {
-        // Go serves both families on either wildcard, and 127.0.0.1 exists even where ::1 does not.
+        // Either wildcard serves IPv4, and 127.0.0.1 exists even where ::1 does not.
         let ip = if self.is_wildcard() { Ipv4Addr::LOCALHOST.into() } else { self.address.value };
         Endpoint { ip, port: self.port.value }
-    }
-
-    /// The listener of a Kubernetes component, which its `bind-address` and `secure-port` args can move.
-    pub(super) fn of(server: &Server, overrides: &mut Overrides) -> Self {
-        Self {
-            address: overrides.apply(&server.process, "bind-address", server.address.clone()),
-            port: overrides.apply(&server.process, "secure-port", server.port.clone()),
-        }
-    }
-
-    pub(super) fn of_apiserver(config: &Config, overrides: &mut Overrides) -> Result<Self, Diagnostic> {
-        let Server { address, port, process } = &config.apiserver.server;
-        let insecure_port = overrides.apply(process, "insecure-port", config.apiserver.insecure_port.clone());
-        if insecure_port.value != 0 {
-            return Err(Diagnostic::error("this release cannot serve the API over plain HTTP")
-                .at(&insecure_port.origin, "only 0 is possible"));
-        }
-        let address = overrides.apply(process, "bind-address", address.clone());
-        let Sourced { value, origin } = overrides.apply(process, "secure-port", port.clone());
-        match NonZeroU16::new(value) {
-            Some(value) => Ok(Self { address, port: Sourced { value, origin } }),
-            None => Err(Diagnostic::error("the API would have no listener")
-                .at(&origin, "0 turns TLS off, and plain HTTP is off too")),
-        }
-    }
-
-    /// One of etcd's listeners, which an arg can move by giving a URL.
-    pub(super) fn of_etcd(
-        server: &Server,
-        port: &Sourced<NonZeroU16>,
-        flag: &str,
-        overrides: &mut Overrides,
-    ) -> Self {
-        let configured = Self { address: server.address.clone(), port: port.clone() };
-        let Some(Sourced { value: HttpsUrl(address, port), origin }) = overrides.get(&server.process, flag)
-        else {
-            return configured;
-        };
-        Self {
-            address: overrides.replace(configured.address, Sourced::new(address, &origin)),
-            port: overrides.replace(configured.port, Sourced::new(port, &origin)),
-        }
-    }
-}
-
-struct HttpsUrl(IpAddr, NonZeroU16);
-
-impl FromValue for HttpsUrl {
-    fn from_value(value: &Value, origin: &Origin) -> Result<Self, String> {
-        let expected = "one URL such as \"https://127.0.0.1:2379\"";
-        let parse = |text: &str| {
-            let (host, port) = text.strip_prefix("https://")?.trim_end_matches('/').rsplit_once(':')?;
-            Some(Self(IpAddr::from_value(&Value::String(host.to_owned()), origin).ok()?, port.parse().ok()?))
-        };
-        parse(value.string(expected)?).ok_or_else(|| format!("expected {expected}; etcd always uses TLS"))
     }
 }
 

@@ -1,30 +1,35 @@
 //! Configuration, facts and stored state become a [`Plan`]. Nothing here does I/O.
 
 mod addons;
+mod api;
 mod child;
 mod cluster;
 mod component;
 mod draft;
 mod environment;
 mod flags;
+mod gates;
 pub mod identity;
 mod listener;
 mod network;
 mod node;
 mod overrides;
 mod probe;
+mod safeguards;
 #[cfg(test)]
 pub mod tests;
 
 use std::path::PathBuf;
 
 pub use addons::{Addons, Images};
-pub use child::{Child, UserSetting};
+pub use api::Gateway;
+pub use child::{Child, Noise, UserSetting};
 pub use cluster::Cluster;
 use draft::{Draft, Wanted};
 use flags::Flags;
-use identity::{Access, Kubeconfig, Leaf};
-pub use listener::Endpoint;
+use identity::{Access, Kubeconfig, Leaf, Route};
+pub use listener::{Endpoint, Listener};
+pub use network::Network;
 pub use node::Node;
 pub use probe::{Check, Probe};
 
@@ -47,6 +52,7 @@ pub struct Plan {
     pub objects: Vec<serde_json::Value>,
     /// The daemon's own way to the API.
     pub api: Access,
+    pub gateway: Option<Gateway>,
     pub addons: Addons,
     /// What the state folder must remember once this plan has put data in it.
     pub to_store: Stored,
@@ -56,20 +62,32 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(config: &Config, facts: &Facts, stored: &Stored) -> Result<Self, Error> {
+        let (plan, problems) = Self::draft(config, facts, stored)?;
+        Ok(Self { warnings: refuse_errors(problems)?, ..plan })
+    }
+
+    /// As much of a plan as there can be, with what is wrong with it.
+    pub fn draft(config: &Config, facts: &Facts, stored: &Stored) -> Result<(Self, Vec<Diagnostic>), Error> {
         let mut problems = Vec::new();
         let Some(cluster) = Cluster::resolve(config, facts, stored, &mut problems) else {
             return Err(Error::Refused(problems));
         };
 
         let mut wanted = Wanted::default();
-        let access = wanted.access(&cluster, &cluster.api, Leaf::administrator("admin", "localkube-admin"));
-        wanted.kubeconfigs.push(Kubeconfig {
-            path: cluster.layout.admin_kubeconfig(),
-            access,
-            self_contained: true,
-        });
+        let route = match cluster.api.only_plain() {
+            Some(plain) => Route::Plain(plain.endpoint()),
+            None => {
+                let administrator = Leaf::administrator("admin", "localkube-admin");
+                Route::SelfContained(wanted.access(&cluster, &cluster.api.tls, administrator))
+            }
+        };
+        for path in [cluster.layout.admin_kubeconfig(), cluster.layout.original_kubeconfig()] {
+            let cluster_name = config.apiserver.cluster_name.0.clone();
+            wanted.kubeconfigs.push(Kubeconfig { path, cluster_name, route: route.clone() });
+        }
+        let gateway = Gateway::resolve(config, &cluster, &mut wanted, &mut problems);
 
-        let mut children = Vec::new();
+        let mut children: Vec<Child> = Vec::new();
         for (&component, program) in &facts.programs {
             let mut draft = Draft {
                 component,
@@ -83,18 +101,19 @@ impl Plan {
                 user_settings: Vec::new(),
             };
             let supervision = component::describe(&mut draft);
-            children.extend(supervision.map(|supervision| draft.finish(supervision)));
+            if let Some(mut child) = supervision.map(|supervision| draft.finish(supervision)) {
+                let needed = children.iter().filter(|earlier| child.needs.contains(&earlier.component));
+                child.noise.echoes = needed.filter_map(|needed| needed.probe.sign_of_absence()).collect();
+                children.push(child);
+            }
         }
 
-        let listeners = children
-            .iter()
-            .flat_map(|child| child.listeners.iter().map(|listener| (child.component, listener)));
-        problems.extend(listener::clashes(&listeners.collect::<Vec<_>>()));
-        let warnings = refuse_errors(problems)?;
-        let api = wanted.access(&cluster, &cluster.api, Leaf::daemon());
+        problems.extend(gates::unknown(config, facts));
+        problems.extend(safeguards::review(config, stored));
+        let api = wanted.access(&cluster, &cluster.api.tls, Leaf::daemon());
         let Wanted { leaves, kubeconfigs, files, objects } = wanted;
         let (addons, to_store) = (Addons::resolve(config, facts, &cluster), cluster.to_store(stored));
-        Ok(Self {
+        let plan = Self {
             cluster,
             children,
             leaves,
@@ -102,11 +121,30 @@ impl Plan {
             files,
             objects,
             api,
+            gateway,
             addons,
             to_store,
             timeouts: config.timeouts,
-            warnings,
-        })
+            warnings: Vec::new(),
+        };
+        problems.extend(listener::clashes(
+            &plan.listeners().map(|(name, _, listener)| (name, listener)).collect::<Vec<_>>(),
+        ));
+        Ok((plan, problems))
+    }
+
+    /// Each with who listens, and the component in whose table it is set.
+    pub fn listeners(&self) -> impl Iterator<Item = (&'static str, Component, &Listener)> {
+        let children = self.children.iter().flat_map(|Child { component, listeners, .. }| {
+            listeners.iter().map(|listener| (component.program(), *component, listener))
+        });
+        children.chain(
+            self.cluster
+                .api
+                .plain
+                .iter()
+                .map(|plain| ("the plain-HTTP gateway", Component::ApiServer, plain)),
+        )
     }
 
     pub fn child(&self, component: Component) -> Option<&Child> {

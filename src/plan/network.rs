@@ -31,7 +31,14 @@ impl Network {
         for process in [controller_manager, &config.apiserver.server.process] {
             services = overrides.apply(process, "service-cluster-ip-range", services);
         }
-        let pods = overrides.apply(controller_manager, "cluster-cidr", config.network.pod_cidr.clone());
+        let (mut pods, mut dns_domain) = (config.network.pod_cidr.clone(), config.network.dns_domain.clone());
+        if config.has_node() {
+            pods = with_kubelets_range(config, pods, stored, overrides);
+            pods = overrides.apply(&config.proxy.process, "cluster-cidr", pods);
+            dns_domain = overrides.apply(&config.kubelet.process, "cluster-domain", dns_domain);
+            overrides.problems.extend([&services, &pods].into_iter().filter_map(unroutable));
+        }
+        let pods = overrides.apply(controller_manager, "cluster-cidr", pods);
         overrides.problems.extend(overlap(&services, &pods));
         overrides.problems.extend(change_since_first_start("service", &services, &stored.service_cidr));
         overrides.problems.extend(change_since_first_start("pod", &pods, &stored.pod_cidr));
@@ -56,8 +63,55 @@ impl Network {
                 return Err(Diagnostic::error("invalid value for `network.dns-ip`").at(&set.origin, label));
             }
         };
-        Ok(Self { services, pods, dns_domain: config.network.dns_domain.value.clone(), api_ip, dns_ip })
+        Ok(Self { services, pods, dns_domain: dns_domain.value, api_ip, dns_ip })
     }
+
+    /// Whether a Service of the user's may have this address.
+    pub fn is_for_a_service(&self, address: IpAddr, ranges: &[IpNet]) -> bool {
+        ranges.iter().any(|range| is_host_of(*range, address))
+            && ![self.api_ip, self.dns_ip].contains(&address)
+    }
+}
+
+/// A kubelet with an API ignores `pod-cidr`, but it is how the original localkube was given the pods' range.
+/// It is the weakest way to say so, and moves no cluster that exists.
+fn with_kubelets_range(
+    config: &Config,
+    pods: Sourced<Ranges>,
+    stored: &Stored,
+    overrides: &mut Overrides,
+) -> Sourced<Ranges> {
+    let Some(arg) = overrides.get::<Ranges>(&config.kubelet.process, "pod-cidr") else { return pods };
+    if pods.is_default() && !pods.value.is(&stored.pod_cidr) {
+        return arg;
+    }
+    if arg.value != pods.value {
+        overrides.problems.push(
+            Diagnostic::warning("the kubelet's `pod-cidr` has no effect")
+                .at(&arg.origin, format!("pods use {}", pods.value))
+                .help("set `network.pod-cidr`"),
+        );
+    }
+    pods
+}
+
+fn unroutable(ranges: &Sourced<Ranges>) -> Option<Diagnostic> {
+    let special = [
+        "0.0.0.0/8",
+        "127.0.0.0/8",
+        "169.254.0.0/16",
+        "224.0.0.0/4",
+        "::/96",
+        "::ffff:0:0/96",
+        "fe80::/10",
+        "ff00::/8",
+    ];
+    let mut special = special.iter().filter_map(|range| range.parse().ok());
+    let taken = special.find(|special| ranges.value.iter().any(|range| intersect(range, *special)))?;
+    Some(
+        Diagnostic::error(format!("{} cannot be routed", ranges.value))
+            .at(&ranges.origin, format!("this overlaps {taken}, which has a special meaning")),
+    )
 }
 
 pub(super) fn host(range: IpNet, number: u8) -> Option<IpAddr> {
@@ -89,15 +143,15 @@ fn overlap(services: &Sourced<Ranges>, pods: &Sourced<Ranges>) -> Option<Diagnos
 
 /// Existing Services, or the node, would be left with addresses outside the range.
 fn change_since_first_start(kind: &str, ranges: &Sourced<Ranges>, original: &[IpNet]) -> Option<Diagnostic> {
-    if original.is_empty() || ranges.value.iter().eq(original.iter().copied()) {
+    if original.is_empty() || ranges.value.is(original) {
         return None;
     }
     let original: Vec<_> = original.iter().map(IpNet::to_string).collect();
     Some(
-        Diagnostic::error(format!("the {kind} range of an existing cluster cannot change"))
+        Diagnostic::error(format!("the {kind} range of an existing cluster has changed"))
             .at(&ranges.origin, format!("this is {}", ranges.value))
             .help(format!(
-                "set `network.{kind}-cidr` back to \"{}\", or delete the cluster with `localkube reset`",
+                "run `localkube migrate-network` to move the cluster, or set `network.{kind}-cidr` back to \"{}\"",
                 original.join(",")
             )),
     )

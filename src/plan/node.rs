@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
+use super::listener::Listener;
 use super::network::{Network, host, intersect, node_prefix};
+use super::overrides::Overrides;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::host::{Facts, Firewall, NodeFacts};
@@ -18,6 +20,7 @@ pub struct Node {
     pub ip: IpAddr,
     /// One for each service range, `ip` first.
     pub ips: Vec<IpAddr>,
+    pub kubelet: Listener,
     pub cri_socket: PathBuf,
     /// Empty if the user brings the pod network.
     pub subnets: Vec<Subnet>,
@@ -41,15 +44,22 @@ impl Node {
         node_facts: &NodeFacts,
         name: Option<String>,
         network: &Network,
+        overrides: &mut Overrides,
     ) -> Result<Self, Diagnostic> {
         let name = name.ok_or_else(|| {
             Diagnostic::error("this host's name cannot be a node's").help("set `node.name`")
         })?;
         let subnets = if config.has_own_network() { subnets(network)? } else { Vec::new() };
+        let kubelet = overrides.listener(&config.kubelet.process, ["address", "port"], &config.kubelet.bind);
+        // The apiserver looks for the kubelet at the node's address.
+        let bound = Some(kubelet.address.value)
+            .filter(|ip| config.node.ip.is_none() && !ip.is_unspecified() && !ip.is_loopback());
         let address = |range: IpNet| {
             // A gateway is as good as any on a host that has no address of its own.
-            let candidates =
-                candidate_addresses(config, facts).chain(subnets.iter().map(|subnet| subnet.gateway));
+            let candidates = bound
+                .into_iter()
+                .chain(candidate_addresses(config, facts))
+                .chain(subnets.iter().map(|subnet| subnet.gateway));
             of_family(range.addr(), candidates).ok_or_else(|| {
                 Diagnostic::error(format!("the node has no address of the same family as {range}"))
                     .help("set `node.ip`, or let localkube set up the pod network")
@@ -65,9 +75,10 @@ impl Node {
                 .as_ref()
                 .map_or(CONTAINERD_SOCKET.into(), |socket| socket.value.0.clone()),
             subnets,
+            kubelet,
             firewall: node_facts.firewall.clone(),
             has_systemd: node_facts.has_systemd,
-            systemd_cgroups: node_facts.systemd_cgroups,
+            systemd_cgroups: systemd_cgroups(config, node_facts, overrides.problems),
             helper_dirs: node_facts.helper_dirs.clone(),
         })
     }
@@ -78,6 +89,20 @@ impl Node {
         let gateways = self.subnets.iter().map(|subnet| subnet.gateway);
         of_family(family, gateways.chain(self.ips.iter().copied())).unwrap_or(self.ip)
     }
+}
+
+/// The kubelet's arg decides for containerd too, since the two must agree.
+fn systemd_cgroups(config: &Config, host: &NodeFacts, problems: &mut Vec<Diagnostic>) -> bool {
+    let Some(driver) = config.kubelet.process.args.get("cgroup-driver") else { return host.systemd_cgroups };
+    let is_systemd = driver.value.items().eq(["systemd"]);
+    if is_systemd && !host.has_systemd {
+        problems
+            .push(Diagnostic::error("this host has no systemd").at(&driver.origin, "expected \"cgroupfs\""));
+    } else if is_systemd && !host.systemd_cgroups {
+        let label = "on cgroup v1, this systemd can move containers out of their cgroups";
+        problems.push(Diagnostic::warning("pods may be lost in a restart").at(&driver.origin, label));
+    }
+    is_systemd
 }
 
 /// The best first.

@@ -1,8 +1,8 @@
 //! Folds pass-through args into the values that localkube derives other things from.
 
-use crate::config::{FromValue, Process, Value};
+use crate::config::{Bind, BindAddress, FromValue, Port, Process, Value};
 use crate::diagnostic::Diagnostic;
-use crate::origin::Sourced;
+use crate::origin::{Origin, Sourced};
 
 pub struct Overrides<'a> {
     pub problems: &'a mut Vec<Diagnostic>,
@@ -34,14 +34,66 @@ impl Overrides<'_> {
         }
     }
 
+    /// `configured`, as the args for its address and its port move it.
+    pub fn listener<P: Port>(
+        &mut self,
+        process: &Process,
+        [address, port]: [&str; 2],
+        configured: &Bind<P>,
+    ) -> Bind<P> {
+        let (address, port) = (self.get::<BindAddress<P>>(process, address), self.get::<P>(process, port));
+        let included = address.as_ref().and_then(|arg| Some(Sourced::new(arg.value.port?, &arg.origin)));
+        self.problems
+            .extend(included.zip(port.as_ref()).and_then(|(included, port)| included.clash_with(port)));
+        let mut bind = self.moved(configured, address);
+        if let Some(port) = port {
+            bind.port = self.replace(bind.port, port);
+        }
+        bind
+    }
+
+    /// The same for an arg of etcd's, which gives both as a URL.
+    pub fn url_listener(&mut self, process: &Process, flag: &str, configured: &Bind) -> Bind {
+        let arg = self.get::<TlsUrl>(process, flag);
+        self.moved(configured, arg.map(|arg| Sourced::new(arg.value.0, &arg.origin)))
+    }
+
+    fn moved<P: Port>(&mut self, configured: &Bind<P>, arg: Option<Sourced<BindAddress<P>>>) -> Bind<P> {
+        let mut bind = configured.clone();
+        if let Some(Sourced { value: BindAddress { ip, port }, origin }) = arg {
+            bind.address = self.replace(bind.address, Sourced::new(ip, &origin));
+            if let Some(port) = port {
+                bind.port = self.replace(bind.port, Sourced::new(port, &origin));
+            }
+        }
+        bind
+    }
+
     pub fn replace<T: PartialEq>(&mut self, setting: Sourced<T>, arg: Sourced<T>) -> Sourced<T> {
-        if !setting.is_default() && setting.value != arg.value {
+        if !setting.is_default() && !arg.is_default() && setting.value != arg.value {
             self.problems.push(
-                Diagnostic::warning("a setting is overridden by a pass-through arg")
+                Diagnostic::warning("a setting is overridden by another")
                     .at(&setting.origin, "this has no effect")
                     .at(&arg.origin, "this is used"),
             );
         }
         arg
     }
+}
+
+/// Any form of address, with or without `https://`.
+struct TlsUrl(BindAddress);
+
+impl FromValue for TlsUrl {
+    fn from_value(value: &Value, origin: &Origin) -> Result<Self, String> {
+        match split_url(value.string("a URL")?) {
+            (None | Some("https"), address) => BindAddress::from_value(&address.into(), origin).map(Self),
+            _ => Err("expected one URL such as \"https://127.0.0.1:2379\"; etcd always uses TLS".to_owned()),
+        }
+    }
+}
+
+pub fn split_url(text: &str) -> (Option<&str>, &str) {
+    let text = text.trim().trim_end_matches('/');
+    text.split_once("://").map_or((None, text), |(scheme, address)| (Some(scheme), address))
 }

@@ -44,10 +44,21 @@ impl Probe {
         Self { ready, live: None, awaits: None }
     }
 
+    /// What a Go program says when it finds this child away.
+    pub fn sign_of_absence(&self) -> Option<String> {
+        match &self.ready {
+            Check::Https(access, _) => {
+                Some(format!("{}: connect: connection refused", access.server.socket()))
+            }
+            Check::Cri(socket) => Some(format!("{}: connect: ", socket.display())),
+            _ => None,
+        }
+    }
+
     pub fn url(&self) -> String {
         match &self.ready {
             Check::Https(access, path) => access.server.url() + path,
-            Check::Http(server, path) => format!("http://{}{path}", server.socket()),
+            Check::Http(server, path) => server.plain_url() + path,
             Check::Cri(socket) | Check::Image(socket, _) => format!("unix://{}", socket.display()),
             Check::Dns(server, name) => format!("dns://{server}/{name}"),
             Check::DefaultServiceAccount { api, .. } | Check::Node { api, .. } => api.server.url(),

@@ -9,8 +9,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::state::{Layout, StateDir, files};
-use crate::status::Status;
+use crate::state::{self, Layout, StateDir, files};
+use crate::status::{State, Status};
 
 const SOCKET: &str = "control.sock";
 const STATUS_REQUEST: &str = "status\n";
@@ -48,6 +48,25 @@ async fn answer(mut stream: UnixStream, requests: mpsc::Sender<StatusRequest>) -
     let (reply, status) = oneshot::channel();
     requests.send(reply).await.ok()?;
     stream.write_all(&serde_json::to_vec(&status.await.ok()?).ok()?).await.ok()
+}
+
+/// The daemon's answer, or what the last one left behind.
+pub fn find_status(layout: &Layout) -> io::Result<Status> {
+    if let Some(status) = ask_status(layout)? {
+        return Ok(status);
+    }
+    Ok(match state::last_failure(layout)? {
+        Some((summary, report)) => Status {
+            state: State::Failed,
+            summary: format!("failed: {summary}"),
+            error: Some(report),
+            ..Status::default()
+        },
+        None => Status {
+            summary: format!("stopped: no daemon is running in {}", layout.root().display()),
+            ..Status::default()
+        },
+    })
 }
 
 /// `None` if no daemon is running on this folder.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::http::Client;
 use crate::chore::{Failure, Reporter};
+use crate::http::Client;
 use crate::plan::identity::Access;
 
 /// `lenient_path` is the probe's.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::children::Children;
@@ -30,11 +31,17 @@ pub struct Executor<'a> {
     pub chores: Chores,
     pub began: Instant,
     pub drain: JoinSet<()>,
+    pub tell_started: Option<oneshot::Sender<()>>,
 }
 
 impl Executor<'_> {
     /// Returns when every child has stopped.
-    pub async fn run(mut self, signals: &mut Signals) -> Result<(), Error> {
+    pub async fn run(
+        mut self,
+        signals: &mut Signals,
+        companion: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(), Error> {
+        let mut companion = std::pin::pin!(companion);
         let specs = self.plan.children.iter().map(|child| Spec {
             id: child.component,
             needs: child.needs.clone(),
@@ -52,6 +59,10 @@ impl Executor<'_> {
                 Some(event) = self.children.next_event() => event,
                 () = sleep_until(supervisor.deadline()) => Event::Tick,
                 Some(_) = self.drain.join_next() => Event::Drained,
+                result = &mut companion, if supervisor.phase() != Phase::Stopping => {
+                    outcome = result;
+                    Event::Stop
+                }
                 Some(report) = self.chores.next_report() => {
                     self.chores.record(report, self.log);
                     continue;
@@ -159,8 +170,9 @@ impl Executor<'_> {
             News::ChildSlowToStop(id) => self.log.warning(format!("{id} has not exited in time; killing it")),
             News::ChildStopped(id) => self.log.info(format!("stopped {id}")),
             News::Started => {
-                let (url, took) = (self.plan.cluster.api.endpoint().url(), seconds(self.began.elapsed()));
+                let (url, took) = (self.plan.cluster.api.url(), seconds(self.began.elapsed()));
                 self.log.info(format!("the cluster is ready after {took}; the API is at {url}"));
+                self.tell_started.take().map(|started| started.send(()));
                 if let Err(error) = notify::ready() {
                     self.log.write(
                         Level::Error,

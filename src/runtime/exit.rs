@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
+use super::blame;
 use super::logs::Tail;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::origin::Origin;
-use crate::plan::{Child, UserSetting};
+use crate::plan::Child;
 
 #[derive(Clone, Debug)]
 pub struct Exit {
@@ -68,31 +69,27 @@ impl Exit {
                 Diagnostic::error(plain_title).at(origin, "this is too little for it to start"),
             );
         }
-        let (Ending::Status(_), Some(cause)) = (&self.ending, self.tail.cause().map(without_wrapping)) else {
+        let (Ending::Status(_), Some(cause)) = (&self.ending, self.tail.cause().map(blame::without_wrapping))
+        else {
             return Error::Failed(with_last_lines(Diagnostic::error(plain_title), &self.tail));
         };
-        let named = named_settings(&child.user_settings, &cause);
-        let is_refusal = !named.is_empty()
-            || !(child.user_settings.is_empty() || self.tail.is_fatal() || is_host_trouble(&cause));
-        let mut diagnostic = Diagnostic::error(if named.is_empty() {
-            format!("{plain_title}: {cause}")
-        } else {
-            format!("{who} refused its configuration after {after}")
-        });
-        for setting in &named {
-            diagnostic = diagnostic.at(&setting.origin, &cause);
+        let refusals = blame::refusals(child, &cause, &format!(" after {after}"));
+        if !refusals.is_empty() {
+            return Error::Refused(refusals);
         }
-        if is_refusal && named.is_empty() {
-            let settings: Vec<_> = child
-                .user_settings
-                .iter()
-                .map(|setting| format!("{} ({})", setting.name, setting.origin))
-                .collect();
-            diagnostic =
-                diagnostic.help(format!("check the settings that it was given:\n{}", settings.join("\n")));
+        let diagnostic = with_last_lines(Diagnostic::error(format!("{plain_title}: {cause}")), &self.tail);
+        if child.user_settings.is_empty() || self.tail.is_fatal() || is_host_trouble(&cause) {
+            return Error::Failed(diagnostic);
         }
-        diagnostic = with_last_lines(diagnostic, &self.tail);
-        if is_refusal { Error::refused(diagnostic) } else { Error::Failed(diagnostic) }
+        let settings: Vec<_> = child
+            .user_settings
+            .iter()
+            .map(|setting| format!("{} ({})", setting.name, setting.origin))
+            .collect();
+        Error::refused(
+            diagnostic
+                .help(format!("`localkube check` may tell which of these it is:\n{}", settings.join("\n"))),
+        )
     }
 
     fn breached_limit<'a>(&self, child: &'a Child) -> Option<&'a Origin> {
@@ -111,37 +108,11 @@ pub fn with_last_lines(diagnostic: Diagnostic, tail: &Tail) -> Diagnostic {
     diagnostic.note(format!("its last lines:\n{}", Vec::from(tail.lines.clone()).join("\n")))
 }
 
-/// The message inside `Error: ...` or `"command failed" err="..."`.
-fn without_wrapping(line: &str) -> String {
-    let quoted =
-        line.strip_prefix("\"command failed\" err=").and_then(|quoted| serde_json::from_str(quoted).ok());
-    quoted.unwrap_or_else(|| line.trim_start_matches("Error: ").trim_start_matches("error: ").to_owned())
-}
-
 /// Trouble that can pass while the configuration stays as it is.
 fn is_host_trouble(cause: &str) -> bool {
     ["no space left", "too many open files", "out of memory", "input/output error"]
         .iter()
         .any(|sign| cause.contains(sign))
-}
-
-/// The settings that `cause` mentions by name, or failing that by value.
-fn named_settings<'a>(settings: &'a [UserSetting], cause: &str) -> Vec<&'a UserSetting> {
-    // Messages spell flags as words too: "invalid audit log mode 777".
-    let words = |text: &str| {
-        let words: Vec<_> =
-            text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        format!(" {} ", words.join(" ").to_lowercase())
-    };
-    let cause = words(cause);
-    let is_telling = |value: &&str| value.len() >= 3 && !["true", "false"].contains(value);
-    let by_name = |setting: &&UserSetting| cause.contains(&words(&setting.name));
-    let by_value = |setting: &&UserSetting| {
-        let items = setting.values.iter().flat_map(|value| value.split(','));
-        items.filter(is_telling).any(|item| cause.contains(&words(item)))
-    };
-    let named: Vec<_> = settings.iter().filter(by_name).collect();
-    if named.is_empty() { settings.iter().filter(by_value).collect() } else { named }
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use super::children::Children;
 use super::chores::Chores;
 use crate::component::Component;
+use crate::diagnostic::Diagnostic;
 use crate::host::resources;
 use crate::plan::Plan;
 use crate::status::{ComponentState, ComponentStatus, State, Status, UsageStatus};
@@ -30,7 +31,7 @@ pub fn summary(supervisor: &Supervisor<Component>, plan: &Plan) -> String {
         };
     let awaited: Vec<_> = supervisor.children().filter_map(awaited).collect();
     match state {
-        State::Ready => format!("ready: the API is at {}", plan.cluster.api.endpoint().url()),
+        State::Ready => format!("ready: the API is at {}", plan.cluster.api.url()),
         _ if supervisor.is_finished() => "stopped".to_owned(),
         _ if awaited.is_empty() => format!("{state}: waiting for the pods"),
         _ => format!("{state}: waiting for {}", awaited.join(", ")),
@@ -82,11 +83,13 @@ pub fn status(
         state: state(supervisor),
         summary: summary(supervisor, plan),
         pid: Some(std::process::id()),
-        server: Some(plan.cluster.api.endpoint().url()),
+        server: Some(plan.cluster.api.url()),
         cgroups: Some(children.cgroups.description.clone()),
         error: None,
+        warnings: plan.warnings.iter().map(Diagnostic::summary).collect(),
         problems: resources::shortages(plan.cluster.layout.root(), plan.cluster.node.is_some())
             .into_iter()
+            .map(|shortage| format!("{}; {}", shortage.what, shortage.fix))
             .chain(chores.problems.iter().flat_map(|(chore, problems)| {
                 problems.iter().map(move |problem| format!("{chore}: {problem}"))
             }))

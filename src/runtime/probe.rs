@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use simple_dns::{CLASS, Name, Packet, Question, RCODE, TYPE};
 use tokio::net::UdpSocket;
 
-use super::http::Client;
 use crate::chore::BoxError;
+use crate::http::Client;
 use crate::node::cri::Runtime;
 use crate::plan::identity::Access;
 use crate::plan::{Check, Probe};

@@ -47,7 +47,7 @@ impl Process {
             move || cgroup.as_ref().map(Cgroup::breaches).unwrap_or_default()
         };
         let before = breaches();
-        let (pump, output) = Pump::start(log, child.false_alarms)?;
+        let (pump, output) = Pump::start(log, child.noise.clone())?;
         let process = command(child, folder, cgroup, output)?.spawn()?;
         let pid = process.id().ok_or_else(|| io::Error::other("it has no process id"))?;
 

@@ -29,6 +29,15 @@ pub fn staging_path(path: &Path) -> PathBuf {
 
 pub fn publish(staged: &Path, path: &Path) -> io::Result<()> {
     fs_err::rename(staged, path)?;
+    sync_folder_of(path)
+}
+
+pub fn remove(path: &Path) -> io::Result<()> {
+    fs_err::remove_file(path)?;
+    sync_folder_of(path)
+}
+
+fn sync_folder_of(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |folder| fs_err::File::open(folder)?.sync_all())
 }
 

@@ -49,6 +49,15 @@ impl Layout {
         self.root.join("last-failure")
     }
 
+    /// There while etcd's data is being changed from outside.
+    pub fn migration(&self) -> PathBuf {
+        self.root.join("migration.json")
+    }
+
+    pub fn backups(&self) -> PathBuf {
+        self.root.join("backups")
+    }
+
     pub fn etcd_data(&self) -> PathBuf {
         self.root.join("etcd")
     }
@@ -73,6 +82,11 @@ impl Layout {
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.root.join("admin.kubeconfig")
+    }
+
+    /// The same, where the original localkube put it.
+    pub fn original_kubeconfig(&self) -> PathBuf {
+        self.root.join("kubeconfig")
     }
 
     pub fn containerd_data(&self) -> PathBuf {

@@ -2,6 +2,7 @@
 
 pub mod files;
 mod layout;
+mod migration;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,8 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 pub use layout::{CONTAINERD_SOCKET, KeyPairPaths, Layout, RUN_DIR};
+pub use migration::Migration;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Diagnostic;
@@ -28,6 +31,8 @@ pub enum StateError {
     Newer { folder: PathBuf, found: u32 },
     #[error("{} holds other files and is not a localkube state folder", .0.display())]
     Foreign(PathBuf),
+    #[error("a change of the cluster's ranges was interrupted")]
+    Migrating,
     #[error("{} is damaged: {reason}", .path.display())]
     Damaged { path: PathBuf, reason: String },
     #[error(transparent)]
@@ -45,6 +50,9 @@ impl StateError {
             Self::Foreign(_) => {
                 Error::refused(diagnostic.at(setting, "`state-dir` must be a new or empty folder"))
             }
+            Self::Migrating => Error::refused(
+                diagnostic.help("finish it with `localkube migrate-network`, or go back with `localkube migrate-network --undo`"),
+            ),
             Self::Locked { .. } => {
                 Error::Failed(diagnostic.help("stop it first, or choose another `state-dir`"))
             }
@@ -75,10 +83,16 @@ impl Stored {
     /// Takes no lock and changes nothing.
     pub fn read(layout: &Layout) -> Result<Self, StateError> {
         check_format(layout)?;
-        let path = layout.cluster_record();
-        let Some(text) = files::read_if_present(&path)? else { return Ok(Self::default()) };
-        serde_json::from_str(&text).map_err(|error| StateError::Damaged { path, reason: error.to_string() })
+        if Migration::unfinished(layout)?.is_some() {
+            return Err(StateError::Migrating);
+        }
+        Ok(read_json(layout.cluster_record())?.unwrap_or_default())
     }
+}
+
+fn read_json<T: DeserializeOwned>(path: PathBuf) -> Result<Option<T>, StateError> {
+    let Some(text) = files::read_if_present(&path)? else { return Ok(None) };
+    serde_json::from_str(&text).map_err(|error| StateError::Damaged { path, reason: error.to_string() })
 }
 
 /// A state folder that this process alone may write to, for as long as this value lives.

@@ -6,6 +6,8 @@ use zbus::proxy::CacheProperties;
 use zbus::wire::{OwnedObjectPath, Variant};
 use zbus::{Connection, proxy};
 
+pub const SERVICE: &str = "localkube.service";
+
 #[proxy(
     interface = "org.freedesktop.systemd1.Manager",
     default_service = "org.freedesktop.systemd1",
@@ -17,6 +19,7 @@ trait Systemd {
     fn get_unit(&self, name: &str) -> zbus::Result<OwnedObjectPath>;
     #[zbus(name = "GetUnitByPID")]
     fn get_unit_by_pid(&self, pid: u32) -> zbus::Result<OwnedObjectPath>;
+    fn start_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
     fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
     fn start_transient_unit(
         &self,
@@ -107,6 +110,16 @@ impl Manager {
     /// `None` for a unit that is not loaded.
     pub async fn active_state(&self, name: &str) -> Option<String> {
         self.unit(self.systemd.get_unit(name).await.ok()?).await.ok()?.active_state().await.ok()
+    }
+
+    /// Returns whether it has come up.
+    pub async fn start_and_wait(&self, name: &str) -> zbus::Result<bool> {
+        let job = self.systemd.start_unit(name, "replace").await?;
+        let unit = self.unit(self.systemd.get_unit(name).await?).await?;
+        while unit.job().await?.1 == job {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(unit.active_state().await? == "active")
     }
 
     pub async fn stop_and_wait(&self, name: &str) -> zbus::Result<()> {

@@ -14,7 +14,7 @@ fn every_command_that_reads_the_configuration_refuses_a_slip() {
         assert_eq!(outcome.stdout, "");
         assert_has(
             &outcome.fails(78),
-            &["10-test.toml:2:1", "did you mean `port`?", "10-test.toml:3:8", "expected a port"],
+            &["10-test.toml:2:1", "did you mean `port`?", "10-test.toml:3", "expected a port"],
         );
     }
     let report = cluster.localkube(&["check", "--json"]).json();

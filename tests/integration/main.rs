@@ -1,8 +1,11 @@
 //! Tests of the `localkube` program on the real components. `tests/run` gets what they need.
 
+mod check;
 mod commands;
+mod gateway;
 mod install;
 mod limits;
+mod migration;
 mod node;
 mod security;
 mod service;

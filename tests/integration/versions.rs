@@ -84,15 +84,22 @@ fn a_bad_value_is_traced_to_its_line(kubernetes: &str) {
             "^ invalid audit log mode 777",
         ),
         ("[apiserver.args]\nv = 1\nevent-ttl = \"soon\"", "10-test.toml:3:13", "^ invalid argument \"soon\""),
-        ("feature-gates.NoSuchGate = true", "10-test.toml:1:28", "unrecognized feature gate: NoSuchGate"),
     ] {
         cluster.configure(config);
-        let log = cluster.localkube(&["run", "--quiet"]).fails(78);
-        assert_in_order(
-            &log,
-            &[&format!("kube-apiserver {kubernetes} refused its configuration"), place, reason],
-        );
+        for command in ["check", "run"] {
+            let log = cluster.localkube(&[command, "--quiet"]).fails(78);
+            assert_in_order(
+                &log,
+                &[&format!("kube-apiserver {kubernetes} refused its configuration"), place, reason],
+            );
+        }
     }
+    cluster.configure("feature-gates.NoSuchGate = true");
+    let title = format!("kube-apiserver {kubernetes} has no feature gate NoSuchGate");
+    assert_in_order(
+        &cluster.localkube(&["run"]).fails(78),
+        &[&title, "10-test.toml:1:28", "unrecognized feature gate"],
+    );
 }
 
 macro_rules! on_each {
@@ -111,6 +118,16 @@ macro_rules! on_each {
             #[test]
             fn a_bad_value_is_traced_to_its_line() {
                 super::a_bad_value_is_traced_to_its_line($version);
+            }
+
+            #[test]
+            fn plain_http_can_be_the_only_listener() {
+                crate::gateway::is_the_only_listener($version);
+            }
+
+            #[test]
+            fn every_kind_of_service_moves_to_a_new_range() {
+                crate::migration::moves_every_kind_of_service($version);
             }
         }
     )*};

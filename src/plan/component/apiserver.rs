@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use super::{OWN_PKI, kubelet, kubernetes};
 use crate::component::Component;
-use crate::diagnostic::Diagnostic;
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::identity::{self, Authority, Leaf};
 use crate::plan::probe::{Check, Probe};
 
 pub fn describe(draft: &mut Draft) -> Supervision {
     let cluster = draft.cluster;
-    kubernetes::serve(draft, &cluster.api, cluster.sans.clone());
+    kubernetes::serve(draft, &cluster.api.tls, cluster.sans.clone());
     kubernetes::service_range(draft);
     advertise(draft);
     storage(draft);
@@ -22,8 +21,9 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     }
 
     let flags = &mut draft.flags;
-    // Only 0 gets this far, and `port` is its other name on the versions that have it.
+    // The gateway serves these.
     flags.absorbed("insecure-port");
+    flags.absorbed("insecure-bind-address");
     flags.default("allow-privileged", true);
     // Open watches hold a shutdown for a minute. Where they cannot be cut short the process is
     // killed instead, which loses nothing: by then it takes no new requests, and it stores nothing.
@@ -34,13 +34,14 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         stop_timeout = stop_timeout.min(Duration::from_secs(2));
     }
 
-    let access = kubernetes::daemon_access(draft, &cluster.api);
+    let access = kubernetes::daemon_access(draft, &cluster.api.tls);
     Supervision {
         needs: vec![Component::Etcd],
-        listeners: vec![cluster.api.clone()],
+        listeners: vec![cluster.api.tls.clone()],
         probe: Probe {
             live: Some(Check::Https(access.clone(), "/livez?exclude=etcd")),
-            ..Probe::new(Check::Https(access, "/readyz"))
+            awaits: cluster.api.plain.as_ref().map(|plain| Check::Http(plain.endpoint(), "/readyz")),
+            ready: Check::Https(access, "/readyz"),
         },
         stop_timeout,
         // The first comes at every start; the others while it races itself to fill an empty store.
@@ -62,18 +63,19 @@ fn advertise(draft: &mut Draft) {
         && let Some(foreign) =
             set.value.iter().find(|ip| !ip.is_loopback() && !draft.facts.network.addresses.contains(ip))
     {
-        let warning = Diagnostic::warning("the node may be unreachable");
-        draft.problems.push(warning.at(&set.origin, format!("{foreign} is not an address of this host")));
+        draft.warn(
+            "the node may be unreachable",
+            &set.origin,
+            format!("{foreign} is not an address of this host"),
+        );
     }
     // Endpoints may not be on loopback, and the reconciler would fail for ever trying.
-    if address.is_loopback() {
+    let api = &draft.cluster.api;
+    if address.is_loopback() || !api.offers_tls() {
         draft.flags.default("endpoint-reconciler-type", "none");
-        if draft.cluster.node.is_some() {
-            let warning = Diagnostic::warning("pods cannot reach the API");
-            draft
-                .problems
-                .push(warning.at(&draft.cluster.api.address.origin, "it is offered on loopback only"));
-        }
+    }
+    if address.is_loopback() && api.offers_tls() && draft.cluster.node.is_some() {
+        draft.warn("pods cannot reach the API", &api.tls.address.origin, "it is offered on loopback only");
     }
 }
 
@@ -123,18 +125,8 @@ fn kubelet_client(draft: &mut Draft) {
 
 fn authorization(draft: &mut Draft) {
     // The apiserver takes one or the other.
-    match draft.config.apiserver.server.process.args.get("authorization-config") {
-        Some(file) => draft.problems.push(
-            Diagnostic::warning("authorization is up to your file")
-                .at(&file.origin, "it must list Node and RBAC"),
-        ),
-        None => draft.flags.extend("authorization-mode", ["Node", "RBAC"]),
+    if !draft.config.apiserver.server.process.args.contains_key("authorization-config") {
+        draft.flags.extend("authorization-mode", ["Node", "RBAC"]);
     }
     draft.flags.extend("enable-admission-plugins", ["NodeRestriction"]);
-    if let Some(modes) = draft.config.apiserver.server.process.args.get("authorization-mode")
-        && modes.value.0.iter().any(|mode| mode.contains("AlwaysAllow"))
-    {
-        let warning = Diagnostic::warning("authorization is turned off");
-        draft.problems.push(warning.at(&modes.origin, "every authenticated user may do anything"));
-    }
 }

@@ -37,7 +37,7 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     flags.default("flex-volume-plugin-dir", cluster.layout.generated().join("flex-volume").display());
 
     let awaits = Check::DefaultServiceAccount {
-        api: kubernetes::daemon_access(draft, &cluster.api),
+        api: kubernetes::daemon_access(draft, &cluster.api.tls),
         with_token: !draft.is_at_least(1, 21),
     };
     let probe = Probe {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::kubernetes;
 use crate::component::Component;
+use crate::diagnostic::Diagnostic;
 use crate::origin::{Origin, Sourced};
 use crate::plan::cluster::Cluster;
 use crate::plan::draft::{Draft, Supervision};
@@ -20,11 +21,27 @@ const USER: &str = "system:coredns";
 pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     draft.require_version(1, 8);
     let Draft { config, cluster, .. } = *draft;
-    let address = Sourced::new(node.address_for_pods(cluster.network.dns_ip), &Origin::Default);
-    let listener = Listener { address, port: config.dns.port.clone() };
+    let for_pods = Sourced::new(node.address_for_pods(cluster.network.dns_ip), &Origin::Default);
+    let listener = Listener {
+        address: config.dns.address.clone().unwrap_or(for_pods.clone()),
+        port: config.dns.port.clone(),
+    };
+    let backend = if listener.is_wildcard() {
+        SocketAddr::new(for_pods.value, listener.socket().port())
+    } else {
+        listener.socket()
+    };
+    let origin = &listener.address.origin;
+    if backend.ip().is_loopback() || backend.is_ipv4() != cluster.network.dns_ip.is_ipv4() {
+        let label =
+            format!("expected an address that is not loopback, of the family of {}", cluster.network.dns_ip);
+        draft.problems.push(Diagnostic::error("pods could not reach the cluster's DNS").at(origin, label));
+    } else if *origin != Origin::Default && backend.ip() != for_pods.value || listener.is_wildcard() {
+        draft.warn("the cluster's DNS is open to the network", origin, "it answers anyone, about any name");
+    }
     let kubeconfig = kubernetes::kubeconfig(draft, USER, None);
     let corefile = draft.file("Corefile", corefile(cluster, listener.socket(), &kubeconfig));
-    draft.wanted.objects.extend(objects(cluster, listener.socket()));
+    draft.wanted.objects.extend(objects(cluster, backend));
 
     draft.flags.fixed_path("conf", &corefile, "localkube writes this from the cluster's addresses");
     for flag in ["dns.port", "p"] {
@@ -36,7 +53,7 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     let through_service = Check::Dns(SocketAddr::new(cluster.network.dns_ip, 53), name.clone());
     let probe = Probe {
         awaits: config.has_own_network().then_some(through_service),
-        ..Probe::new(Check::Dns(listener.socket(), name))
+        ..Probe::new(Check::Dns(backend, name))
     };
     Supervision { needs: vec![Component::ApiServer], listeners: vec![listener], ..draft.supervision(probe) }
 }

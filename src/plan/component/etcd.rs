@@ -1,13 +1,19 @@
 //! etcd: one member, on loopback, with mutual TLS.
 
+use std::num::NonZeroU16;
+
 use super::OWN_PKI;
+use crate::config::{BindAddress, FromValue};
 use crate::diagnostic::Diagnostic;
+use crate::origin::Sourced;
 use crate::plan::cluster::names_of;
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::identity::{Authority, Leaf};
 use crate::plan::listener::Listener;
+use crate::plan::overrides::split_url;
 use crate::plan::probe::{Check, Probe};
 
+const METRICS_PORT: NonZeroU16 = NonZeroU16::new(2381).unwrap();
 const MEMBER: &str = "localkube";
 const ONE_MEMBER: &str = "etcd runs as a single member, whose addresses follow from its listeners";
 
@@ -15,13 +21,10 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     draft.require_version(3, 4);
     let Draft { config, cluster, facts, .. } = *draft;
     let clients = &cluster.etcd;
-    let peers = Listener::of_etcd(
-        &config.etcd.server,
-        &config.etcd.peer_port,
-        "listen-peer-urls",
-        &mut draft.overrides(),
-    );
+    let peers =
+        draft.overrides().url_listener(&config.etcd.server.process, "listen-peer-urls", &config.etcd.peers);
     refuse_exposure(draft, [clients, &peers]);
+    let metrics = metrics_listeners(draft);
 
     let ca = draft.authority(Authority::Etcd).certificate;
     // etcd also presents its serving certificate when it connects to itself.
@@ -65,26 +68,43 @@ pub fn describe(draft: &mut Draft) -> Supervision {
 
     let access = draft.access(clients, Leaf::client("localkube-etcd-client", Authority::Etcd, "localkube"));
     Supervision {
-        listeners: vec![clients.clone(), peers],
+        listeners: [vec![clients.clone(), peers], metrics].concat(),
         ..draft.supervision(Probe::new(Check::Https(access, "/health?exclude=NOSPACE")))
     }
+}
+
+fn metrics_listeners(draft: &mut Draft) -> Vec<Listener> {
+    const FLAG: &str = "listen-metrics-urls";
+    let Some(Sourced { value: arg, origin }) = draft.config.etcd.server.process.args.get(FLAG) else {
+        return Vec::new();
+    };
+    let (mut listeners, mut urls) = (Vec::new(), Vec::new());
+    for url in arg.items() {
+        let (scheme, address) = split_url(url);
+        // What is not an address, such as a socket's path, is left to etcd.
+        let Ok(address) = BindAddress::from_value(&address.into(), origin) else {
+            urls.push(url.to_owned());
+            continue;
+        };
+        let listener = Listener::at(&Sourced::new(address, origin), METRICS_PORT);
+        if !address.ip.is_loopback() {
+            draft.warn(
+                "etcd's metrics are offered beyond loopback",
+                origin,
+                "over http://, anyone can read them",
+            );
+        }
+        urls.push(format!("{}://{}", scheme.unwrap_or("http"), listener.socket()));
+        listeners.push(listener);
+    }
+    draft.flags.derived(FLAG, urls.join(","));
+    listeners
 }
 
 fn refuse_exposure(draft: &mut Draft, listeners: [&Listener; 2]) {
     if let Some(exposed) = listeners.iter().find(|listener| !listener.address.value.is_loopback()) {
         let problem = Diagnostic::error("etcd listens on loopback only");
         draft.problems.push(problem.at(&exposed.address.origin, "expected an address such as 127.0.0.1"));
-    }
-    if let Some(urls) = draft.config.etcd.server.process.args.get("listen-metrics-urls")
-        && urls
-            .value
-            .0
-            .join(",")
-            .split(',')
-            .any(|url| !["//127.", "//localhost:", "//[::1]"].iter().any(|local| url.contains(local)))
-    {
-        let warning = Diagnostic::warning("etcd's metrics are offered beyond loopback");
-        draft.problems.push(warning.at(&urls.origin, "over http://, anyone can read them"));
     }
     // These are flags by another route, around every check on flags.
     for (name, variable) in &draft.config.etcd.server.process.env {

@@ -1,11 +1,14 @@
 //! The kubelet.
 
+use std::net::Ipv4Addr;
+
 use serde_json::{Value, json};
 
 use super::{OWN_PKI, kubernetes};
 use crate::component::Component;
-use crate::config::San;
+use crate::config::{Bind, San};
 use crate::host::resources::LOW_DISK;
+use crate::origin::{Origin, Sourced};
 use crate::plan::cluster::names_of;
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::identity::{Authority, Leaf};
@@ -32,12 +35,13 @@ const FALSE_ALARMS: [&str; 9] = [
 pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     draft.require_version(1, 30);
     let Draft { config, cluster, facts, .. } = *draft;
-    let (server, mut overrides) = (&config.kubelet, draft.overrides());
-    let listener = Listener {
-        address: overrides.apply(&server.process, "address", server.address.clone()),
-        port: overrides.apply(&server.process, "port", server.port.clone()),
-    };
-    let mut sans = names_of(&listener, facts);
+    let listener = &node.kubelet;
+    if !listener.is_wildcard() && listener.address.value != node.ip {
+        let label = format!("the apiserver looks for the kubelet at the node's address, {}", node.ip);
+        draft.warn("`kubectl logs` and `exec` will fail", &listener.address.origin, label);
+    }
+    let listeners = [vec![listener.clone()], plain_listeners(draft, listener)].concat();
+    let mut sans = names_of(listener, facts);
     for name in node.ips.iter().copied().map(San::Ip).chain([San::Dns(node.name.clone())]) {
         if !sans.contains(&name) {
             sans.push(name);
@@ -46,7 +50,7 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     let serving = draft.leaf(Leaf::server("kubelet", Authority::Cluster, sans));
     let kubeconfig =
         kubernetes::kubeconfig(draft, &format!("system:node:{}", node.name), Some("system:nodes"));
-    let settings = configuration(draft, node, &listener);
+    let settings = configuration(draft, node, listener);
     let settings = draft.json_file("kubelet.json", &settings);
     draft.wanted.objects.push(kubernetes::binding(
         "localkube:kubelet-api",
@@ -76,19 +80,23 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     if config.has_own_runtime() && flags.is_supported("containerd") {
         flags.default("containerd", node.cri_socket.display());
     }
-    flags.absorbed("address");
-    flags.absorbed("port");
+    for flag in ["address", "port", "cluster-domain", "pod-cidr"] {
+        flags.absorbed(flag);
+    }
     for (flag, instead) in [
         ("container-runtime-endpoint", "set `containerd.endpoint`"),
-        ("cluster-domain", "set `network.dns-domain`"),
         ("client-ca-file", OWN_PKI),
         ("anonymous-auth", UNSAFE),
         ("authorization-mode", UNSAFE),
     ] {
         flags.forbid(flag, instead);
     }
-    if config.has_own_runtime() {
-        flags.forbid("cgroup-driver", "it must match containerd's, which follows the host");
+    let dns_ip = cluster.network.dns_ip;
+    if let Some(servers) = config.kubelet.process.args.get("cluster-dns")
+        && !servers.value.items().any(|server| server.parse() == Ok(dns_ip))
+    {
+        let label = format!("that is at {dns_ip}; `network.dns-ip` moves it");
+        draft.warn("pods will not use the cluster's DNS", &servers.origin, label);
     }
     for (key, value) in &config.node.labels {
         draft.passes_on(&key.to_string(), Vec::new(), &value.origin);
@@ -96,19 +104,40 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
 
     // Without a network of ours the node is not ready until the user has installed one, through the API.
     let registered = Check::Node {
-        api: kubernetes::daemon_access(draft, &cluster.api),
+        api: kubernetes::daemon_access(draft, &cluster.api.tls),
         name: node.name.clone(),
         schedulable: config.has_own_network(),
     };
     let probe = Probe {
         awaits: Some(registered),
-        ..Probe::new(Check::Https(kubernetes::daemon_access(draft, &listener), "/healthz"))
+        ..Probe::new(Check::Https(kubernetes::daemon_access(draft, listener), "/healthz"))
     };
     let needs = [Component::ApiServer]
         .into_iter()
         .chain(config.has_own_runtime().then_some(Component::Containerd))
         .collect();
-    Supervision { needs, listeners: vec![listener], false_alarms: &FALSE_ALARMS, ..draft.supervision(probe) }
+    Supervision { needs, listeners, false_alarms: &FALSE_ALARMS, ..draft.supervision(probe) }
+}
+
+/// Those that are off unless an arg asks for them.
+fn plain_listeners(draft: &mut Draft, main: &Listener) -> Vec<Listener> {
+    const HEALTHZ: [&str; 2] = ["healthz-bind-address", "healthz-port"];
+    let process = &draft.config.kubelet.process;
+    let usual_port = if process.args.contains_key("healthz-bind-address") { 10248 } else { 0 };
+    let usual = Bind {
+        address: Sourced::new(Ipv4Addr::LOCALHOST.into(), &Origin::Default),
+        port: Sourced::new(usual_port, &Origin::Default),
+    };
+    let healthz = Listener::if_offered(draft.overrides().listener(process, HEALTHZ, &usual));
+    HEALTHZ.iter().for_each(|flag| draft.flags.absorbed(flag));
+    if let Some(healthz) = &healthz {
+        draft.flags.derived("healthz-bind-address", healthz.address.value);
+        draft.flags.derived("healthz-port", healthz.port.value);
+    }
+    let read_only = draft.overrides().get(process, "read-only-port");
+    let read_only =
+        read_only.and_then(|port| Listener::if_offered(Bind { address: main.address.clone(), port }));
+    healthz.into_iter().chain(read_only).collect()
 }
 
 fn configuration(draft: &Draft, node: &Node, listener: &Listener) -> Value {

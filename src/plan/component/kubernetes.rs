@@ -12,7 +12,7 @@ use crate::config::{San, Server};
 use crate::host::Firewall;
 use crate::plan::cluster::names_of;
 use crate::plan::draft::Draft;
-use crate::plan::identity::{Access, Authority, Kubeconfig, Leaf};
+use crate::plan::identity::{Access, Authority, Kubeconfig, Leaf, Route};
 use crate::plan::listener::Listener;
 use crate::plan::node::Node;
 
@@ -53,7 +53,9 @@ pub fn feature_gates(draft: &mut Draft) {
     if draft.facts.programs.get(&Component::Etcd).is_some_and(|etcd| !reports_progress(&etcd.version)) {
         let streaming = ["WatchList", "WatchListClient"].into_iter();
         gates.extend(
-            streaming.filter(|gate| draft.program.help.is_on_by_default(gate)).map(|gate| (gate, false)),
+            streaming
+                .filter(|gate| draft.program.help.gate_default(gate) == Some(true))
+                .map(|gate| (gate, false)),
         );
     }
     // What kube-proxy needs on a host with nft alone, before that mode was on by default.
@@ -77,7 +79,7 @@ fn reports_progress(etcd: &Version) -> bool {
 
 /// Sets up a component that is a client of the API, under the user that Kubernetes' built-in roles name.
 pub fn control_loop(draft: &mut Draft, server: &Server) -> Listener {
-    let listener = Listener::of(server, &mut draft.overrides());
+    let listener = draft.overrides().listener(&server.process, ["bind-address", "secure-port"], &server.bind);
     serve(draft, &listener, names_of(&listener, draft.facts));
 
     let kubeconfig = kubeconfig(draft, &format!("system:{}", draft.component), None);
@@ -96,9 +98,14 @@ pub fn control_loop(draft: &mut Draft, server: &Server) -> Listener {
 /// Gives the component an identity of its own, and returns the path of its kubeconfig.
 pub fn kubeconfig(draft: &mut Draft, user: &str, group: Option<&'static str>) -> PathBuf {
     let (key, cluster) = (draft.component.key(), draft.cluster);
-    let client = Leaf { group, ..Leaf::client(&format!("{key}-client"), Authority::Cluster, user) };
-    let (path, access) = (cluster.layout.kubeconfig(key), draft.access(&cluster.api, client));
-    draft.wanted.kubeconfigs.push(Kubeconfig { path: path.clone(), access, self_contained: false });
+    let groups = Vec::from_iter(group.map(str::to_owned));
+    let client = Leaf { groups, ..Leaf::client(&format!("{key}-client"), Authority::Cluster, user) };
+    let (path, access) = (cluster.layout.kubeconfig(key), draft.access(&cluster.api.tls, client));
+    draft.wanted.kubeconfigs.push(Kubeconfig {
+        path: path.clone(),
+        cluster_name: "localkube".to_owned(),
+        route: Route::Tls(access),
+    });
     path
 }
 

@@ -31,7 +31,7 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     flags.fixed_path("kubeconfig", &kubeconfig, OWN_PKI);
     flags.fixed("hostname-override", &node.name, "set `node.name`");
     flags.fixed("bind-address-hard-fail", true, "a listener could be missing in silence");
-    flags.fixed("cluster-cidr", cluster.network.pods.value, "set `network.pod-cidr`");
+    flags.derived("cluster-cidr", cluster.network.pods.value);
     flags.default("bind-address", node.ip);
     flags.default(
         "proxy-mode",
@@ -61,10 +61,11 @@ fn listener(
     usual_port: NonZeroU16,
 ) -> Listener {
     let (flag, process) = (format!("{name}-bind-address"), &draft.config.proxy.process);
-    let Sourced { value: BindAddress { ip, port }, origin } =
-        draft.overrides().apply(process, &flag, setting.clone());
-    let port = port.unwrap_or(usual_port);
-    let listener = Listener { address: Sourced::new(ip, &origin), port: Sourced::new(port, &origin) };
+    let mut listener = Listener::at(&draft.overrides().apply(process, &flag, setting.clone()), usual_port);
+    // Older versions also have a flag for the port alone.
+    let port_flag = format!("{name}-port");
+    listener.port = draft.overrides().apply(process, &port_flag, listener.port);
+    draft.flags.absorbed(&port_flag);
     draft.flags.derived(&flag, listener.socket());
     listener
 }

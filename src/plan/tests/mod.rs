@@ -4,8 +4,10 @@ use semver::Version;
 use super::*;
 use crate::config::tests::{read, refusal};
 use crate::host::network::HostNetwork;
+use crate::host::ports::Reservation;
 use crate::host::{Help, Program};
 
+mod listeners;
 mod node;
 
 /// Of a control plane alone.
@@ -26,6 +28,7 @@ fn facts(kubernetes_minor: u64, help: &str) -> Facts {
         },
         programs: Component::CONTROL_PLANE.map(program).into(),
         node: None,
+        spare_port: Reservation::new().unwrap(),
     }
 }
 
@@ -35,6 +38,7 @@ fn program(component: Component, version: Version, help: &str) -> Program {
         version,
         help: Help::parse(help),
         unknown_flags: Default::default(),
+        unknown_gates: Default::default(),
     }
 }
 
@@ -61,6 +65,14 @@ fn flag<'a>(plan: &'a Plan, component: Component, name: &str) -> Vec<&'a str> {
     child(plan, component).args.iter().filter_map(|arg| arg.strip_prefix(&format!("--{name}="))).collect()
 }
 
+fn servers(plan: &Plan) -> Vec<String> {
+    let server = |kubeconfig: &Kubeconfig| match &kubeconfig.route {
+        Route::Tls(access) | Route::SelfContained(access) => access.server.url(),
+        Route::Plain(server) => server.plain_url(),
+    };
+    plan.kubeconfigs.iter().map(server).collect()
+}
+
 fn sans(plan: &Plan) -> Vec<String> {
     plan.leaves
         .iter()
@@ -82,7 +94,7 @@ fn the_default_plan() {
     let leaves = plan
         .leaves
         .iter()
-        .map(|leaf| format!("{}: {:?} {} {:?}\n", leaf.name, leaf.authority, leaf.user, leaf.group));
+        .map(|leaf| format!("{}: {:?} {} {:?}\n", leaf.name, leaf.authority, leaf.user, leaf.groups));
     insta::assert_snapshot!(children.chain(leaves).chain([sans(&plan).join(" ")]).collect::<String>());
     assert!(plan.warnings.is_empty());
 }
@@ -106,7 +118,7 @@ proptest! {
         prop_assert_eq!(child(&plan, Component::ApiServer).probe.url(), format!("{url}/readyz"));
         let awaits = child(&plan, Component::ControllerManager).probe.awaits.clone().unwrap();
         prop_assert_eq!([&Probe::new(awaits).url(), &plan.api.server.url()], [&url; 2]);
-        prop_assert_eq!(plan.kubeconfigs.iter().map(|kubeconfig| kubeconfig.access.server.url()).collect::<Vec<_>>(), vec![url; 3]);
+        prop_assert_eq!(servers(&plan), vec![url; 4]);
         prop_assert!(sans(&plan).contains(&dialled.to_owned()));
     }
 }
@@ -190,7 +202,11 @@ fn what_cannot_work_is_refused_at_its_line() {
         ("apiserver.port = 0", "no listener"),
         ("apiserver.args.secure-port = 0", "no listener"),
         ("scheduler.args.secure-port = 0", "from 1 to 65535"),
-        ("apiserver.insecure-port = 8080", "plain HTTP"),
+        ("apiserver.insecure-port = 8443", "the plain-HTTP gateway listens on 127.0.0.1:8443"),
+        ("etcd.args.listen-metrics-urls = \"localhost:10259\"", "two listeners want port 10259"),
+        ("scheduler.args = { bind-address = \":1\", secure-port = 2 }", "given two ports"),
+        ("controller-manager.args.controllers = \"*,-serviceaccount\"", "no pod is admitted"),
+        ("controller-manager.args.controllers = [\"namespace\"]", "no pod is admitted"),
         ("apiserver.port = 2379", "two listeners want port 2379"),
         ("etcd.address = \"0.0.0.0\"", "loopback only"),
         ("etcd.args.listen-peer-urls = \"https://192.0.2.2:2380\"", "loopback only"),
@@ -214,12 +230,19 @@ fn what_cannot_work_is_refused_at_its_line() {
 fn nothing_is_overridden_or_opened_up_in_silence() {
     for (text, expected) in [
         ("apiserver.port = 1\napiserver.args.secure-port = 2", "overridden"),
-        ("apiserver.args.authorization-mode = \"AlwaysAllow\"", "authorization is turned off"),
-        ("apiserver.args.authorization-config = \"/a\"", "up to your file"),
+        ("apiserver.args.authorization-mode = \"AlwaysAllow\"", "may do anything"),
+        ("apiserver.args.authorization-config = \"/a\"", "up to this file"),
         ("etcd.args.listen-metrics-urls = \"http://0.0.0.0:2381\"", "beyond loopback"),
+        ("etcd.args.unsafe-no-fsync = true", "power cut"),
+        ("apiserver.args.service-account-lookup = 0", "stay valid"),
+        ("apiserver.args.disable-admission-plugins = \"A,ServiceAccount\"", "unchecked"),
+        ("apiserver.args.runtime-config = \"api/all=false\"", "stable APIs"),
+        ("scheduler.args.authorization-always-allow-paths = \"/metrics\"", "anyone may read"),
+        ("apiserver.insecure-address = \"::\"", "no effect while `insecure-port` is 0"),
+        ("apiserver.insecure-address = \":8080\"", "whoever reaches 0.0.0.0:8080 acts as an administrator"),
         ("node.ip = \"192.0.2.200\"", "not an address of this host"),
     ] {
-        assert!(plan(text).warnings[0].summary().contains(expected));
+        assert!(plan(text).warnings[0].summary().contains(expected), "{text}");
     }
 }
 

@@ -20,11 +20,11 @@ fn node_facts(containerd: Version) -> Facts {
     facts
 }
 
-fn usual() -> Facts {
+pub fn usual() -> Facts {
     node_facts(Version::new(1, 7, 24))
 }
 
-fn file<'a>(plan: &'a Plan, name: &str) -> &'a str {
+pub fn file<'a>(plan: &'a Plan, name: &str) -> &'a str {
     plan.files.iter().find(|(path, _)| path.ends_with(name)).unwrap().1.expose()
 }
 
@@ -134,6 +134,11 @@ fn routes_of_pods_and_of_a_vpns_default_are_not_in_the_way() {
 fn what_cannot_work_on_a_node_is_refused_at_its_line() {
     for (text, expected) in [
         ("kubelet.args.anonymous-auth = true", "managed by localkube"),
+        ("kubelet.args.register-node = false", "no node until"),
+        ("kubelet.args.read-only-port = 10249", "two listeners"),
+        ("controller-manager.args.controllers = \"*,-node-lifecycle-controller\"", "not-ready taint"),
+        ("network.pod-cidr = \"127.8.0.0/16\"", "cannot be routed"),
+        ("dns.address = \"localhost\"", "not loopback"),
         ("proxy.args.config = \"/a\"", "ignore every flag"),
         ("containerd.args.root = \"/a\"", "containerd.endpoint"),
         ("registry.a.username = \"u\"", "both `username` and `password`"),
@@ -142,5 +147,42 @@ fn what_cannot_work_on_a_node_is_refused_at_its_line() {
     ] {
         let report = refusal(try_plan(text, &usual()));
         assert!(report.contains(expected) && report.contains("/etc/localkube.toml:1"), "{text}: {report}");
+    }
+}
+
+#[test]
+fn the_kubelets_and_the_proxys_args_move_everything_that_depends_on_them() {
+    let plan = |text| try_plan(text, &usual()).unwrap();
+    for text in ["kubelet.args.pod-cidr = \"10.180.1.0/24\"", "proxy.args.cluster-cidr = \"10.180.1.0/24\""] {
+        let plan = plan(text);
+        for component in [Component::ControllerManager, Component::Proxy] {
+            assert_eq!(flag(&plan, component, "cluster-cidr"), ["10.180.1.0/24"]);
+        }
+        assert!(file(&plan, "10-localkube.conflist").contains("10.180.1.1"));
+    }
+    let renamed = plan("kubelet.args.cluster-domain = \"lab.test\"");
+    assert!(
+        file(&renamed, "Corefile").contains("lab.test")
+            && sans(&renamed).contains(&"kubernetes.default.svc.lab.test".to_owned())
+    );
+    assert!(
+        file(&plan("kubelet.args.cgroup-driver = \"cgroupfs\""), "containerd.toml")
+            .contains("SystemdCgroup = false")
+    );
+    assert_eq!(flag(&plan("kubelet.address = \"192.0.2.9\""), Component::Kubelet, "node-ip"), ["192.0.2.9"]);
+
+    let existing = Plan::new(
+        &read(&["kubelet.args.pod-cidr = \"10.180.1.0/24\""]).unwrap().config,
+        &usual(),
+        &plan("").to_store,
+    );
+    assert!(existing.unwrap().warnings[0].summary().contains("has no effect"));
+    for (text, expected) in [
+        ("kubelet.address = \"localhost\"", "`exec` will fail"),
+        ("kubelet.args.cluster-dns = \"10.0.0.10\"", "that is at 10.96.0.10"),
+        ("kubelet.args.read-only-port = 10255", "every pod"),
+        ("dns.address = \"::\"", "open to the network"),
+    ] {
+        assert!(plan(text).warnings[0].summary().contains(expected), "{text}");
     }
 }

@@ -71,6 +71,11 @@ impl Log {
         Ok(Self::new(DAEMON, writer, Level::Debug, if quiet { Level::Error } else { Level::Debug }))
     }
 
+    /// For a command that runs components only on the way to something else.
+    pub fn discarding() -> Self {
+        Self::new(DAEMON, mpsc::channel().0, Level::Fatal, Level::Fatal)
+    }
+
     fn new(
         source: &'static str,
         writer: Sender<Message>,

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 
 use super::parse::{Line, Parser};
 use super::{Level, Log};
+use crate::plan::Noise;
 
 /// A longer line is split, as the journal does with its own streams.
 const MAX_LINE_BYTES: u64 = 48 * 1024;
@@ -50,10 +51,9 @@ impl Tail {
         recent.map(|(_, text)| text).or(self.lines.back()).map(String::as_str)
     }
 
-    #[cfg(test)]
-    pub fn of(output: &str) -> Self {
+    pub fn of(output: impl AsRef<[u8]>) -> Self {
         let mut tail = Self::default();
-        read_lines(output.as_bytes(), |line| tail.push(&line));
+        read_lines(output.as_ref(), |line| tail.push(&line));
         tail
     }
 }
@@ -75,7 +75,7 @@ impl SharedTail {
 impl Pump {
     /// Also returns the end that the child writes to. A thread of its own keeps a flood away from
     /// the supervisor's loop.
-    pub fn start(mut log: Log, false_alarms: &'static [&str]) -> io::Result<(Self, PipeWriter)> {
+    pub fn start(mut log: Log, Noise { false_alarms, echoes }: Noise) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         let (done, drained) = oneshot::channel();
         let tail = SharedTail::default();
@@ -86,6 +86,9 @@ impl Pump {
                     line.level = Level::Warning;
                 }
                 shared.0.lock().unwrap_or_else(PoisonError::into_inner).push(&line);
+                if line.level < Level::Info && echoes.iter().any(|echo| line.text.contains(echo)) {
+                    line.level = Level::Info;
+                }
                 log.write(line.level, line.text);
             });
             drop((log, done));
@@ -137,13 +140,13 @@ mod tests {
     #[test]
     fn the_cause_outlasts_a_usage_text_or_a_stack() {
         let padding = "  more\n".repeat(500);
-        assert_eq!(Tail::of(&format!("Error: bad\nUsage:\n{padding}")).cause(), Some("Error: bad"));
-        assert_eq!(Tail::of(&format!("panic: first\n{padding}Error: later\n")).cause(), Some("panic: first"));
+        assert_eq!(Tail::of(format!("Error: bad\nUsage:\n{padding}")).cause(), Some("Error: bad"));
+        assert_eq!(Tail::of(format!("panic: first\n{padding}Error: later\n")).cause(), Some("panic: first"));
     }
 
     #[test]
     fn an_old_error_is_not_the_cause() {
-        let tail = Tail::of(&format!("Error: old\n{}bye\n", "chatter\n".repeat(500)));
+        let tail = Tail::of(format!("Error: old\n{}bye\n", "chatter\n".repeat(500)));
         assert_eq!((tail.cause(), tail.lines.len()), (Some("bye"), TAIL_LINES));
     }
 }

@@ -1,8 +1,11 @@
 //! The whole node, with real pods. Each test has a test host of its own.
 
 mod addons;
+mod diagnosis;
 mod hosts;
 mod lifecycle;
+mod listeners;
+mod ranges;
 mod reset;
 mod runtimes;
 mod workloads;
@@ -23,6 +26,33 @@ impl Host {
         host.write("/usr/local/bin/kubectl", "#!/bin/sh\nexec localkube kubectl \"$@\"");
         host.sh("chmod +x /usr/local/bin/kubectl; /var/src/node/make-image /usr/local/share/localkube/images/box.tar localhost/box:1").ok();
         host
+    }
+
+    fn start_with_flags(&self, flags: &str) {
+        self.override_unit(&format!("ExecStart=\nExecStart=/usr/bin/localkube {flags}"));
+        self.sh("systemctl restart localkube").ok();
+    }
+
+    /// By name and by address, verifying its certificate. Busybox cannot, so the pod borrows the host's curl.
+    #[track_caller]
+    fn reaches_the_api_from_a_pod(&self, api: &str, dns: &str) {
+        self.sh("kubectl delete pod client --ignore-not-found --now; kubectl apply -f /var/src/node/client.yaml; kubectl wait pod/client --for=condition=Ready --timeout=120s").ok();
+        assert_has(
+            &self.sh("kubectl exec client -- cat /etc/resolv.conf").ok(),
+            &[&format!("nameserver {dns}\n")],
+        );
+        for name in [
+            "kubernetes.default.svc".to_owned(),
+            if api.contains(':') { format!("[{api}]") } else { api.to_owned() },
+        ] {
+            let curl = format!(
+                "curl -sS -m 3 -o /dev/null -w 'at %{{remote_ip}}: %{{http_code}}' --cacert /run/account/ca.crt https://{name}/version"
+            );
+            self.await_output(
+                &format!("kubectl exec client -- chroot /host {curl}"),
+                &format!("at {api}: 200"),
+            );
+        }
     }
 
     fn start_web(&self) {

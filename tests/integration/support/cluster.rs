@@ -26,6 +26,8 @@ impl Cluster {
     /// Off the default, which a real cluster on this machine would hold on every address.
     pub const PORT: u16 = 18443;
 
+    pub const PLAIN_PORT: u16 = 18080;
+
     pub fn new() -> Self {
         Self::of(NEWEST, "3.5")
     }
@@ -93,6 +95,10 @@ impl Cluster {
 
     /// With the client certificate of that name.
     pub fn etcdctl(&self, identity: &str, args: &[&str]) -> Outcome {
+        Outcome::of(&mut self.etcdctl_command(identity, args))
+    }
+
+    pub fn etcdctl_command(&self, identity: &str, args: &[&str]) -> Command {
         let mut command = Command::new(self.etcd.join("etcdctl"));
         command.current_dir(self.path("state")).arg(format!("--endpoints=https://{}:2379", self.address));
         command.args([
@@ -100,7 +106,29 @@ impl Cluster {
             &format!("--cert=generated/{identity}.crt"),
             &format!("--key=generated/{identity}.key"),
         ]);
-        Outcome::of(command.args(args))
+        command.args(args);
+        command
+    }
+
+    /// Turns the gateway on, and leaves the table `[apiserver]` open.
+    pub fn plain_settings(&self) -> String {
+        format!("[apiserver]\ninsecure-address = \"{}:{}\"", self.address, Self::PLAIN_PORT)
+    }
+
+    /// A GET through the gateway, or a POST of `body`. Returns the status and the answer.
+    pub fn plain(&self, path: &str, headers: &[&str], body: Option<&Value>) -> (u16, String) {
+        let mut curl = Command::new("curl");
+        curl.args(["-sS", "--noproxy", "*", "-m", "120", "-w", "\n%{http_code}"]);
+        curl.args(headers.iter().flat_map(|header| ["-H", header]));
+        if let Some(body) = body {
+            fs::write(self.path("body.json"), body.to_string()).unwrap();
+            curl.args(["-H", "Content-Type: application/json", "--data-binary"])
+                .arg(format!("@{}", self.path("body.json").display()));
+        }
+        let output =
+            Outcome::of(curl.arg(format!("http://{}:{}{path}", self.address, Self::PLAIN_PORT))).ok();
+        let (answer, code) = output.rsplit_once('\n').unwrap();
+        (code.parse().unwrap(), answer.to_owned())
     }
 
     pub fn spawn(&mut self, env: &[(&str, &str)]) {

@@ -1,9 +1,10 @@
-//! A small HTTP client. Over TLS it verifies the server and presents a client certificate.
+//! A small HTTP client for the components' own listeners.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::body::Bytes;
+use hyper::body::{Body, Bytes};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
@@ -17,10 +18,19 @@ use tokio_rustls::TlsConnector;
 use crate::chore::BoxError;
 use crate::plan::Endpoint;
 use crate::plan::identity::Access;
+use crate::state::KeyPairPaths;
 
+/// Of each buffer of a connection, and so the most that a message's head may take.
+pub const BUFFER_BYTES: usize = 64 * 1024;
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 type Connection = SendRequest<Empty<Bytes>>;
+
+/// The files are read for each connection, so a renewed certificate is used at once.
+pub struct Tls<'a> {
+    pub ca: &'a Path,
+    pub client: Option<&'a KeyPairPaths>,
+}
 
 #[derive(Default)]
 pub struct Client {
@@ -39,7 +49,9 @@ impl Client {
         let kept = self.connections.extract_if(.., |(to, _)| *to == server).next();
         let mut connection = match kept {
             Some((_, kept)) if !kept.is_closed() => kept,
-            _ => connect(server, tls).await?,
+            _ => {
+                connect(server, tls.map(|Access { ca, client, .. }| Tls { ca, client: Some(client) })).await?
+            }
         };
         let request = Request::get(path)
             .header(header::HOST, server.socket().to_string())
@@ -53,42 +65,40 @@ impl Client {
     }
 }
 
-async fn connect(server: Endpoint, tls: Option<&Access>) -> Result<Connection, BoxError> {
+pub async fn connect<B>(server: Endpoint, tls: Option<Tls<'_>>) -> Result<SendRequest<B>, BoxError>
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
     let stream = TcpStream::connect(server.socket()).await?;
     stream.set_nodelay(true)?;
-    match tls {
-        Some(access) => {
-            handshake(
-                TlsConnector::from(Arc::new(tls_config(access)?))
-                    .connect(server.socket().ip().into(), stream)
-                    .await?,
-            )
-            .await
-        }
-        None => handshake(stream).await,
-    }
+    let Some(tls) = tls else { return handshake(stream).await };
+    let connector = TlsConnector::from(Arc::new(tls_config(&tls)?));
+    handshake(connector.connect(server.socket().ip().into(), stream).await?).await
 }
 
-async fn handshake(
+async fn handshake<B>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> Result<Connection, BoxError> {
-    let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(driver);
+) -> Result<SendRequest<B>, BoxError>
+where
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    let (sender, driver) =
+        http1::Builder::new().max_buf_size(BUFFER_BYTES).handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(driver.with_upgrades());
     Ok(sender)
 }
 
-fn tls_config(Access { ca, client, .. }: &Access) -> Result<ClientConfig, BoxError> {
+fn tls_config(Tls { ca, client }: &Tls) -> Result<ClientConfig, BoxError> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(&fs_err::read(ca)?)?)?;
-    let certificate = CertificateDer::from_pem_slice(&fs_err::read(&client.certificate)?)?;
-    let key = PrivateKeyDer::from_pem_slice(&fs_err::read(&client.key)?)?;
     #[expect(
         deprecated,
-        reason = "ring lacks post-quantum key exchange, which probes on this host do not need"
+        reason = "ring lacks post-quantum key exchange, which connections within this host do not need"
     )]
     let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    Ok(builder
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_client_auth_cert(vec![certificate], key)?)
+    let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+    let Some(client) = client else { return Ok(builder.with_no_client_auth()) };
+    let certificate = CertificateDer::from_pem_slice(&fs_err::read(&client.certificate)?)?;
+    let key = PrivateKeyDer::from_pem_slice(&fs_err::read(&client.key)?)?;
+    Ok(builder.with_client_auth_cert(vec![certificate], key)?)
 }

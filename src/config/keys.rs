@@ -1,14 +1,34 @@
-//! Explains keys that nothing asked for.
+//! The keys that were asked for, and an explanation for each one that nothing asked for.
 
 use super::value::{Entry, Value};
 use crate::component::Component;
 use crate::diagnostic::{Diagnostic, nearest};
 use crate::origin::Origin;
 
+/// Stands for the name of any table among [`Shape::Tables`].
+pub const ANY_NAME: &str = "\"NAME\"";
+
 #[derive(Default)]
 pub struct KeyLedger {
-    valid: Vec<(String, &'static str)>,
+    pub valid: Vec<Key>,
     unknown: Vec<Unknown>,
+}
+
+pub struct Key {
+    pub table: String,
+    pub name: &'static str,
+    pub about: &'static str,
+    pub shape: Shape,
+}
+
+/// The functions give the JSON Schema of a value.
+pub enum Shape {
+    Value(fn() -> serde_json::Value),
+    Table,
+    /// Values under names that the user chooses.
+    Map(fn() -> serde_json::Value),
+    /// Tables under such names.
+    Tables,
 }
 
 struct Unknown {
@@ -19,10 +39,6 @@ struct Unknown {
 }
 
 impl KeyLedger {
-    pub fn valid(&mut self, table: &str, key: &'static str) {
-        self.valid.push((table.to_owned(), key));
-    }
-
     pub fn unknown(&mut self, table: &str, entry: &Entry) {
         self.unknown.push(Unknown {
             table: table.to_owned(),
@@ -32,21 +48,15 @@ impl KeyLedger {
         });
     }
 
-    /// Every valid key, with its table.
-    #[cfg(test)]
-    pub fn valid_keys(&self) -> &[(String, &'static str)] {
-        &self.valid
-    }
-
     pub fn diagnostics(&self) -> impl Iterator<Item = Diagnostic> {
         self.unknown.iter().map(|unknown| self.explain(unknown))
     }
 
     fn explain(&self, Unknown { table, key, is_table, origin }: &Unknown) -> Diagnostic {
         let siblings: Vec<_> =
-            self.valid.iter().filter(|(home, _)| home == table).map(|(_, key)| *key).collect();
+            self.valid.iter().filter(|valid| valid.table == *table).map(|valid| valid.name).collect();
         let homes: Vec<_> =
-            self.valid.iter().filter(|(_, valid)| valid == key).map(|(home, _)| place(home)).collect();
+            self.valid.iter().filter(|valid| valid.name == key).map(|valid| place(&valid.table)).collect();
         let label = match nearest(key, siblings.iter().copied()) {
             Some(meant) => format!("did you mean `{meant}`?"),
             None => format!("the keys {} are {}", place(table), siblings.join(", ")),

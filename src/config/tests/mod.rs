@@ -1,12 +1,23 @@
 use std::fs;
+use std::path::Path;
 
 use proptest::prelude::*;
 
+use super::fragment::Fragment;
 use super::*;
-use crate::origin::SourceFile;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::origin::{Origin, SourceFile};
+
+mod flags;
+mod schema;
 
 /// Reads `texts` as /etc/localkube.toml and its drop-ins.
 pub fn read(texts: &[&str]) -> Result<Loaded, Error> {
+    sources(texts).load()
+}
+
+pub fn sources(texts: &[&str]) -> Sources {
     let mut problems = Vec::new();
     let layers = texts.iter().enumerate().filter_map(|(index, text)| {
         let path = if index == 0 {
@@ -18,7 +29,9 @@ pub fn read(texts: &[&str]) -> Result<Loaded, Error> {
             .map_err(|problem| problems.push(problem))
             .ok()
     });
-    interpret(layers.collect(), None, problems)
+    let mut sources = Sources::default();
+    (sources.layers, sources.file_problems) = (layers.collect(), problems);
+    sources
 }
 
 pub fn refusal<T: std::fmt::Debug>(result: Result<T, Error>) -> String {
@@ -32,6 +45,14 @@ fn values(loaded: &Loaded) -> Vec<(String, Value)> {
     loaded.merged.settings().map(|(name, setting)| (name, setting.value.clone())).collect()
 }
 
+fn load(flags: &Flags) -> Result<Loaded, Error> {
+    Sources::read(flags).load()
+}
+
+fn load_base(flags: &Flags) -> Result<Base, Error> {
+    Sources::read(flags).load_base()
+}
+
 fn flags(config: &Path) -> Flags {
     Flags { config: Some(config.to_owned()), ..Flags::default() }
 }
@@ -41,7 +62,7 @@ fn an_empty_file_gives_the_defaults() {
     let config = read(&[""]).unwrap().config;
     assert_eq!(config.base.state_dir.value, Path::new("/var/lib/localkube"));
     assert_eq!(
-        (config.apiserver.server.port.value, config.apiserver.server.port.origin),
+        (config.apiserver.server.bind.port.value, config.apiserver.server.bind.port.origin),
         (8443, Origin::Default)
     );
 }
@@ -55,7 +76,7 @@ fn tables_merge_while_scalars_and_arrays_are_replaced() {
     .unwrap()
     .config
     .apiserver;
-    assert_eq!(config.server.port.origin.to_string(), "/etc/localkube.toml:2");
+    assert_eq!(config.server.bind.port.origin.to_string(), "/etc/localkube.toml:2");
     assert_eq!(config.extra_sans.value, [San::Dns("c".to_owned())]);
     assert_eq!(config.extra_sans.origin.to_string(), "/etc/localkube.toml.d/1.toml:3");
     let args: Vec<_> =
@@ -98,12 +119,13 @@ fn bad_values_say_what_would_do() {
         ("role\u{a0}= \"all\"", "non-breaking"),
         ("role = \u{201c}all\u{201d}", "curly quote"),
         ("role = \"worker\"", "cannot join"),
-        ("proxy.metrics-bind-address = \"0.0.0.0:0\"", "0.0.0.0:10249"),
+        ("proxy.metrics-bind-address = \"0.0.0.0:0\"", "from 1 to 65535"),
         ("node.labels.a = \"b,c=d\"", "up to 63"),
         ("[registry.docker.io]", "in quotes"),
         ("registry.\"../a\".username = \"a\"", "expected a host"),
         ("registry.a.mirrors = [\"a.test\"]", "expected a URL"),
-        ("role = \"all\"\nrole = \"all\"", "duplicate key"),
+        ("apiserver.args.a = 1\napiserver.args.a = 2", "use an array"),
+        ("[apiserver]\naddress = \":1\"\nport = 2", "given two ports"),
     ] {
         let report = refusal(read(&[text]));
         assert!(report.contains(expected), "{text}: {report}");
@@ -124,7 +146,7 @@ fn a_setting_without_effect_is_pointed_out() {
         ("role = \"control-plane\"\nkubelet.args.max-pods = 1\ndns.port = 53", "`kubelet.args.max-pods`"),
         ("containerd.endpoint = \"/a\"\nregistry.a.mirrors = \"http://b\"", "`registry.\"a\".mirrors`"),
     ] {
-        assert!(read(&[text]).unwrap().warnings[0].summary().starts_with(&format!("{key} has no effect")));
+        assert!(read(&[text]).unwrap().problems[0].summary().starts_with(&format!("{key} has no effect")));
     }
 }
 
@@ -154,8 +176,8 @@ fn files_as_people_save_them_read_like_a_clean_one() {
         let config = read(&[text]).unwrap().config;
         (
             config.base.bin_dirs.value,
-            config.apiserver.server.port.value,
-            config.apiserver.server.port.origin.to_string(),
+            config.apiserver.server.bind.port.value,
+            config.apiserver.server.bind.port.origin.to_string(),
         )
     };
     for saved in [
@@ -165,6 +187,17 @@ fn files_as_people_save_them_read_like_a_clean_one() {
         clean.replace("6443", "\"6443\""),
         clean.replace("[\"/a\"]", "'/a'"),
     ] {
+        assert_eq!(
+            read(&[&saved])
+                .unwrap()
+                .merged
+                .settings()
+                .find(|(name, _)| name == "apiserver.port")
+                .unwrap()
+                .1
+                .value,
+            Value::Integer(6443)
+        );
         assert_eq!(summary(&saved), summary(clean), "{saved:?}");
     }
 }
@@ -185,11 +218,11 @@ fn drop_ins_apply_in_name_order_and_flags_last() {
     ] {
         fs::write(drop_ins.join(name), format!("apiserver.port = {port}")).unwrap();
     }
-    let loaded = load(&Flags { role: Some("control-plane".to_owned()), ..flags(&main) }, None).unwrap();
-    assert_eq!(loaded.config.apiserver.server.port.value, 3);
-    assert_eq!(loaded.config.base.role.origin, Origin::Flag("--role"));
+    let loaded = load(&Flags { role: Some("control-plane".to_owned()), ..flags(&main) }).unwrap();
+    assert_eq!(loaded.config.apiserver.server.bind.port.value, 3);
+    assert_eq!(loaded.config.base.role.origin, Origin::Flag("--role".to_owned()));
     assert_eq!(loaded.config.base.state_dir.value, folder.path().join("state"));
-    let warnings: Vec<_> = loaded.warnings.iter().map(Diagnostic::summary).collect();
+    let warnings: Vec<_> = loaded.problems.iter().map(Diagnostic::summary).collect();
     assert_eq!(warnings, [format!("{}/40.conf is not read", drop_ins.display())]);
 }
 
@@ -197,35 +230,69 @@ fn drop_ins_apply_in_name_order_and_flags_last() {
 fn unreadable_files_are_refused_by_name() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("c.toml");
-    assert!(refusal(load(&flags(&path), None)).contains("c.toml"));
-    assert!(refusal(load(&flags(Path::new("/dev/zero")), None)).contains("larger than 256.0 KiB"));
+    assert!(refusal(load(&flags(&path))).contains("c.toml"));
+    assert!(refusal(load(&flags(Path::new("/dev/zero")))).contains("larger than 256.0 KiB"));
     fs::write(&path, b"\xff\xfer\0o\0").unwrap();
-    assert!(refusal(load(&flags(&path), None)).contains("not UTF-8"));
+    assert!(refusal(load(&flags(&path))).contains("not UTF-8"));
     fs::write(&path, format!("a = {}", "[".repeat(100_000))).unwrap();
-    assert!(refusal(load(&flags(&path), None)).contains("invalid TOML"));
+    assert!(refusal(load(&flags(&path))).contains("invalid TOML"));
+}
+
+#[test]
+fn the_stated_limits_hold() {
+    let nested = |depth| refusal(read(&[&format!("a = {}{}", "[".repeat(depth), "]".repeat(depth))]));
+    assert!(nested(80).contains("unknown key") && nested(81).contains("nested 80 deep"));
+    assert!(refusal(read(&[&format!("{}a = 1", "a.".repeat(50_000))])).contains("nested 80 deep"));
+
+    let folder = tempfile::tempdir().unwrap();
+    let (main, drop_ins) = (folder.path().join("c.toml"), folder.path().join("c.toml.d"));
+    fs::write(&main, "#".repeat(256 << 10)).unwrap();
+    fs::create_dir(&drop_ins).unwrap();
+    (0..256).for_each(|number| fs::write(drop_ins.join(format!("{number}.toml")), "").unwrap());
+    load(&flags(&main)).unwrap();
+    fs::write(drop_ins.join("more.toml"), "").unwrap();
+    assert!(refusal(load(&flags(&main))).contains("more than 256 drop-ins"));
+}
+
+#[test]
+fn the_higher_layer_decides_a_port_wherever_it_is_written() {
+    for (texts, expected) in [
+        (["apiserver.port = 1", "apiserver.address = \"[::]:2\""], ":: 2"),
+        (["apiserver.address = \"[::]:2\"", "apiserver.port = 1"], ":: 1"),
+        (["apiserver.address = \"[::]:2\"", "apiserver.address = \"localhost\""], "127.0.0.1 8443"),
+        (["", "[apiserver]\nport = 2\naddress = \":2\""], "0.0.0.0 2"),
+    ] {
+        let loaded = read(&texts).unwrap();
+        for Loaded { config, .. } in [read(&[&loaded.merged.to_string()]).unwrap(), loaded] {
+            let Bind { address, port } = config.apiserver.server.bind;
+            assert_eq!(format!("{} {}", address.value, port.value), expected);
+        }
+    }
 }
 
 #[test]
 fn only_a_slip_about_the_state_folder_hides_the_cluster_from_clients() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "state-dir = \"/s\"\n[apiserver]\nprot = 1").unwrap();
-    assert_eq!(load_base(&flags(file.path()), None).unwrap().state_dir.value, Path::new("/s"));
+    assert_eq!(load_base(&flags(file.path())).unwrap().state_dir.value, Path::new("/s"));
     for slip in ["port = 1", "[apiserver]\nport = "] {
         fs::write(&file, slip).unwrap();
-        assert!(load_base(&flags(file.path()), None).unwrap().state_dir.is_default());
+        assert!(load_base(&flags(file.path())).unwrap().state_dir.is_default());
     }
     fs::write(&file, "state-dir = /s").unwrap();
-    assert!(refusal(load_base(&flags(file.path()), None)).contains("invalid TOML"));
+    assert!(refusal(load_base(&flags(file.path()))).contains("invalid TOML"));
     fs::write(&file, "state_dir = \"/s\"").unwrap();
-    assert!(refusal(load_base(&flags(file.path()), None)).contains("did you mean `state-dir`?"));
+    assert!(refusal(load_base(&flags(file.path()))).contains("did you mean `state-dir`?"));
 }
 
 #[test]
 fn the_shipped_file_shows_every_default() {
-    let shipped = include_str!("../../etc/localkube.toml");
+    let shipped = include_str!("../../../etc/localkube.toml");
     let uncommented: Vec<_> = shipped
         .lines()
-        .map(|line| if line.starts_with("# ") { line } else { line.trim_start_matches('#') })
+        .map(|line| {
+            if line.starts_with("# ") || line.starts_with("#:") { line } else { line.trim_start_matches('#') }
+        })
         .collect();
     let loaded = read(&[&uncommented.join("\n")]).unwrap();
     assert_eq!(values(&loaded), values(&read(&[shipped]).unwrap()));
@@ -234,15 +301,9 @@ fn the_shipped_file_shows_every_default() {
 
 #[test]
 fn the_reference_names_every_key() {
-    let mut findings = Findings::default();
-    Table::read(
-        &[defaults(None).unwrap(), Fragment::built_in("[registry.a]").unwrap()],
-        &mut findings,
-        Config::read,
-    )
-    .unwrap();
-    let reference = include_str!("../../docs/configuration.md");
-    for (table, key) in findings.keys.valid_keys() {
+    let (_, findings) = Sources::default().interpret().unwrap();
+    let reference = include_str!("../../../docs/configuration.md");
+    for keys::Key { table, name: key, .. } in findings.keys.valid {
         let spellings = [format!("`{key}`"), format!("`[{key}]`"), format!(".{key}]`"), format!("`[{key}.")];
         assert!(spellings.iter().any(|spelling| reference.contains(spelling)), "{table}.{key}");
     }
@@ -260,8 +321,17 @@ proptest! {
     }
 
     #[test]
+    fn a_range_is_read_or_its_correction_is_offered(address: std::net::IpAddr, prefix in 0..=32_u8) {
+        let range = ipnet::IpNet::new(address, prefix).unwrap();
+        let parse = |range: ipnet::IpNet| Ranges::from_value(&format!(" {range} ").as_str().into(), &Origin::Default);
+        prop_assert_eq!(parse(range.trunc()).map(|ranges| ranges.primary), Ok(range.trunc()));
+        let offer = format!("\"{}\"?", range.trunc());
+        prop_assert!(range == range.trunc() || parse(range).unwrap_err().ends_with(&offer));
+    }
+
+    #[test]
     fn a_damaged_file_is_read_or_refused_with_its_name(at in 0..600_usize, cut in 0..20_usize, noise in "[\\PC\r\n\"\\[\\]=.]{0,4}") {
-        let mut text: Vec<char> = include_str!("defaults.toml").chars().collect();
+        let mut text: Vec<char> = include_str!("../defaults.toml").chars().collect();
         text.splice(at.min(text.len())..(at + cut).min(text.len()), noise.chars());
         let result = read(&[&String::from_iter(text)]);
         prop_assert!(result.is_ok() || refusal(result).contains("/etc/localkube.toml:"));

@@ -1,0 +1,38 @@
+//! `localkube migrate-network`
+
+use std::process::ExitCode;
+
+use super::{print, setup};
+use crate::config::Flags;
+use crate::error::Error;
+use crate::migrate;
+use crate::systemd::manager::Manager;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Put the data back as it was before a run that was interrupted
+    #[arg(long)]
+    undo: bool,
+}
+
+pub fn run(flags: &Flags, Options { undo }: Options) -> Result<ExitCode, Error> {
+    let base = setup::find_cluster(flags)?;
+    if undo {
+        let stored = migrate::undo(&base)?;
+        let settings = [("service", stored.service_cidr), ("pod", stored.pod_cidr)];
+        let settings = settings.iter().filter(|(_, ranges)| !ranges.is_empty());
+        let lines =
+            settings.map(|(kind, ranges)| format!("network.{kind}-cidr = {}\n", serde_json::json!(ranges)));
+        return print::text(&format!(
+            "the data is back as it was; start the cluster with\n{}",
+            String::from_iter(lines)
+        ));
+    }
+    setup::block_on(async {
+        let service = if setup::is_the_service(&base) { Manager::connect().await.ok() } else { None };
+        // The work must go on even if nobody reads.
+        migrate::migrate(&setup::sources(flags), service.as_ref(), |line| drop(print::text(&(line + "\n"))))
+            .await
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,45 @@
+//! The flags that say which configuration to use. They outrank the files.
+
+use std::path::PathBuf;
+
+use super::fragment::Fragment;
+use super::original::Given;
+use super::value::{Entry, Value};
+use crate::diagnostic::Diagnostic;
+use crate::origin::Origin;
+
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Configuration")]
+pub struct Flags {
+    /// Read PATH and PATH.d/*.toml [default: /etc/localkube.toml]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub(super) config: Option<PathBuf>,
+    /// What to run: "all", or "control-plane", which needs no root
+    #[arg(long, global = true)]
+    pub(super) role: Option<String>,
+    /// Where certificates and etcd's data are kept
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(super) state_dir: Option<String>,
+    /// Look for the components here first; may be repeated
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(super) bin_dir: Vec<String>,
+    #[arg(skip)]
+    pub original: Given,
+}
+
+impl Flags {
+    pub(super) fn fragment(&self, problems: &mut Vec<Diagnostic>) -> Fragment {
+        let bin_dirs = self.bin_dir.iter().cloned().map(Value::String).collect();
+        let given = [
+            ("--role", "role", self.role.clone().map(Value::String)),
+            ("--state-dir", "state-dir", self.state_dir.clone().map(Value::String)),
+            ("--bin-dir", "bin-dirs", (!self.bin_dir.is_empty()).then_some(Value::Array(bin_dirs))),
+        ];
+        let entry = |(flag, key, value): (&str, _, Option<_>)| {
+            Some(Entry::new("", key, value?, &Origin::Flag(flag.to_owned())))
+        };
+        let mut entries = self.original.entries(problems);
+        entries.extend(given.into_iter().filter_map(entry));
+        Fragment { entries }
+    }
+}

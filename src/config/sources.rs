@@ -1,0 +1,139 @@
+//! All the layers of a configuration, read once and interpreted as often as needed.
+
+use std::path::Path;
+
+use super::flags::Flags;
+use super::fragment::Fragment;
+use super::merged::Merged;
+use super::reader::{Findings, Table};
+use super::settings::{Base, Config};
+use super::value::{Entry, Value};
+use super::{files, node};
+use crate::diagnostic::Diagnostic;
+use crate::error::{Error, refuse_errors};
+use crate::origin::Origin;
+
+const SYSTEM_STATE_DIR: &str = "/var/lib/localkube";
+
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// Lowest first, without the defaults.
+    pub(super) layers: Vec<Fragment>,
+    /// From finding and parsing the files.
+    pub(super) file_problems: Vec<Diagnostic>,
+    flag_problems: Vec<Diagnostic>,
+}
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: Config,
+    pub merged: Merged,
+    /// Only warnings, unless it was loaded leniently.
+    pub problems: Vec<Diagnostic>,
+}
+
+impl Sources {
+    pub fn read(flags: &Flags) -> Self {
+        let mut sources = Self::default();
+        sources.layers = files::read(flags.config.as_deref(), &mut sources.file_problems);
+        sources.layers.push(flags.fragment(&mut sources.flag_problems));
+        sources
+    }
+
+    pub fn with_default_state_dir(mut self, folder: &Path) -> Self {
+        self.layers.insert(0, Fragment { entries: vec![state_dir(folder)] });
+        self
+    }
+
+    /// With settings of localkube's own on top, each as its table, key and value.
+    pub fn with<'a>(&self, settings: impl IntoIterator<Item = (&'a str, &'a str, Value)>) -> Self {
+        let entries =
+            settings.into_iter().map(|(table, key, value)| Entry::new(table, key, value, &Origin::Default));
+        let mut sources = self.clone();
+        sources.layers.push(Fragment { entries: entries.collect() });
+        sources
+    }
+
+    /// Takes out what the user set at these places. Returns whether there was anything.
+    pub fn remove<'a>(&mut self, origins: impl IntoIterator<Item = &'a Origin>) -> bool {
+        let origins: Vec<_> =
+            origins.into_iter().filter(|origin| **origin != Origin::Default).cloned().collect();
+        self.layers.iter_mut().fold(false, |found, layer| layer.remove(&origins) | found)
+    }
+
+    pub fn load(&self) -> Result<Loaded, Error> {
+        let loaded = self.load_leniently()?;
+        Ok(Loaded { problems: refuse_errors(loaded.problems)?, ..loaded })
+    }
+
+    /// Passes over the settings that are wrong, so that the others can be looked into further. It
+    /// fails only where a whole file is lost, since then nothing more can be said for certain.
+    pub fn load_leniently(&self) -> Result<Loaded, Error> {
+        let (config, mut findings) = self.interpret()?;
+        findings.problems.extend(findings.keys.diagnostics());
+        findings.problems.sort_by_cached_key(|problem| {
+            problem.place().map(|span| (span.file.path.as_os_str().to_owned(), span.bytes.start))
+        });
+        findings.problems.extend(without_effect(&config, &findings.merged));
+        if self.file_problems.iter().any(Diagnostic::is_error) {
+            return Err(Error::Refused(findings.problems));
+        }
+        Ok(Loaded { config, merged: findings.merged, problems: findings.problems })
+    }
+
+    /// Reads only where the cluster and its binaries are. A slip that cannot have been meant for
+    /// `state-dir` does not cut users off from a running cluster.
+    pub fn load_base(mut self) -> Result<Base, Error> {
+        let is_about_state = |key: &str| key.trim_start().to_lowercase().starts_with("state");
+        self.file_problems
+            .retain(|problem| problem.place().is_none_or(|span| span.file.text.lines().any(is_about_state)));
+        for layer in &mut self.layers {
+            layer.entries.retain(|entry| entry.key == "bin-dirs" || is_about_state(&entry.key));
+        }
+        Ok(self.load()?.config.base)
+    }
+
+    pub(super) fn interpret(&self) -> Result<(Config, Findings), Error> {
+        let mut defaults = Fragment::built_in(include_str!("defaults.toml")).map_err(Error::Failed)?;
+        defaults.entries.push(state_dir(Path::new(SYSTEM_STATE_DIR)));
+        let problems = [self.file_problems.as_slice(), &self.flag_problems].concat();
+        let mut findings = Findings { problems, ..Findings::default() };
+        let config = Table::read(std::iter::once(&defaults).chain(&self.layers), &mut findings, Config::read);
+        Ok((config.ok_or_else(|| Error::failed("a built-in default is missing"))?, findings))
+    }
+}
+
+pub fn schema() -> Result<serde_json::Value, Error> {
+    let (_, findings) = Sources::default().interpret()?;
+    Ok(super::schema::document(&findings.keys.valid, &findings.merged))
+}
+
+fn state_dir(folder: &Path) -> Entry {
+    Entry::new("", "state-dir", folder.to_string_lossy().as_ref().into(), &Origin::Default)
+}
+
+/// Warns, since one file may well serve for both roles.
+fn without_effect(config: &Config, merged: &Merged) -> Vec<Diagnostic> {
+    let (tables, reason) = match (config.has_node(), config.has_own_runtime()) {
+        (false, _) => (node::NODE_ONLY.as_slice(), "the role \"control-plane\" has no node"),
+        (true, false) => (
+            node::OWN_RUNTIME_ONLY.as_slice(),
+            "the runtime at `containerd.endpoint` has its own configuration",
+        ),
+        (true, true) => return Vec::new(),
+    };
+    let is_within =
+        |name: &str| tables.iter().any(|table| format!("{name}.").starts_with(&format!("{table}.")));
+    let (unused, used): (Vec<_>, Vec<_>) =
+        merged.settings().filter(|(_, setting)| !setting.is_default()).partition(|(name, _)| is_within(name));
+    unused
+        .into_iter()
+        // One flag can make several settings.
+        .filter(|(_, setting)| {
+            !setting.origin.is_flag() || used.iter().all(|(_, other)| other.origin != setting.origin)
+        })
+        .map(|(name, setting)| {
+            Diagnostic::warning(format!("`{name}` has no effect")).at(&setting.origin, reason)
+        })
+        .collect()
+}

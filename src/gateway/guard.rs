@@ -1,0 +1,84 @@
+//! Keeps web pages out. A page in the user's browser can reach loopback, and here needs no password.
+
+use std::net::IpAddr;
+
+use hyper::http::uri::Authority;
+use hyper::{HeaderMap, Uri, header};
+
+/// Why the request is refused, if it is.
+pub fn objection(headers: &HeaderMap, host_names: &[String]) -> Option<&'static str> {
+    let all = |name| headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"));
+    // A page can point a name of its own at this address, and would then count as the same origin.
+    if !all(header::HOST).all(|host| is_ours(host, host_names)) {
+        return Some(
+            "this host name is not one of the API's; use an address, or add it to `apiserver.extra-sans`",
+        );
+    }
+    // WebSocket libraries name the server itself as the origin. No page has that: see `SANDBOX`.
+    let is_from_us = |url: &str| {
+        let authority = url.parse::<Uri>().ok().and_then(|url| url.into_parts().authority);
+        authority.is_some_and(|authority| all(header::HOST).any(|host| authority == *host))
+    };
+    let is_typed = |site: &str| site == "none";
+    let is_from_page = !all(header::ORIGIN).chain(all(header::REFERER)).all(is_from_us)
+        || !all(header::HeaderName::from_static("sec-fetch-site")).all(is_typed);
+    is_from_page.then_some("web pages may not use the API's plain listener")
+}
+
+/// The `Content-Security-Policy` of every response. The API proxies to pods, so it can serve pages itself;
+/// this takes away their scripts, their forms and their origin.
+pub const SANDBOX: &str = "sandbox";
+
+fn is_ours(host: &str, names: &[String]) -> bool {
+    let Some(authority) = host.parse::<Authority>().ok().filter(|_| !host.contains('@')) else {
+        return false;
+    };
+    let host = authority.host().trim_end_matches('.').to_ascii_lowercase();
+    let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}"));
+    host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        || names.iter().any(|name| *name == host || Some(name) == wildcard.as_ref())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(lines: &str) -> bool {
+        let pairs = lines.lines().map(|line| line.split_once(": ").unwrap());
+        let headers = pairs.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        objection(&headers, &["localhost".to_owned(), "*.lab.test".to_owned()]).is_none()
+    }
+
+    #[test]
+    fn programs_and_the_address_bar_pass() {
+        for lines in [
+            "",
+            "host: 127.0.0.1:8080",
+            "host: [::1]:8080",
+            "host: LocalHost.",
+            "host: a.lab.test:80",
+            "host: localhost:8080\norigin: http://localhost:8080",
+            "host: localhost\nsec-fetch-site: none",
+        ] {
+            assert!(passes(lines), "{lines}");
+        }
+    }
+
+    #[test]
+    fn pages_do_not() {
+        for lines in [
+            "host: rebound.test:8080\norigin: http://rebound.test:8080",
+            "host: localhost.rebound.test",
+            "host: a.b.lab.test",
+            "host: rebound.test@localhost",
+            "host: localhost\nhost: rebound.test",
+            "host: localhost:8080\norigin: http://localhost:3000",
+            "host: localhost\norigin: null",
+            "host: 192.0.2.2\nreferer: http://page.test/a",
+            "host: localhost\nsec-fetch-site: cross-site",
+            "host: localhost\nsec-fetch-site: same-origin",
+        ] {
+            assert!(!passes(lines), "{lines}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! One client's connection: its requests go to the apiserver, and the answers stream back.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::http1::SendRequest;
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, Response, StatusCode, Version};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+
+use super::guard;
+use super::seats::Seat;
+use crate::chore::BoxError;
+use crate::http::{self, Tls};
+use crate::plan::Gateway;
+
+/// For a request's head, and so also between requests. Longer than clients keep an idle connection,
+/// so that it is never closed just as one of them uses it.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+type Reply = Response<BoxBody<Bytes, hyper::Error>>;
+
+struct Connection {
+    gateway: Arc<Gateway>,
+    peer: IpAddr,
+    seat: Arc<Seat>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Presents the gateway's certificate.
+    as_gateway: Option<SendRequest<Incoming>>,
+    /// Presents none, since the apiserver would prefer a certificate to a request's own token.
+    as_nobody: Option<SendRequest<Incoming>>,
+    tunnel: Option<(OnUpgrade, OnUpgrade)>,
+}
+
+pub async fn serve(stream: TcpStream, peer: IpAddr, gateway: Arc<Gateway>, seat: Arc<Seat>) {
+    let connection = Connection { gateway, peer, seat, state: Mutex::default() };
+    let service = hyper::service::service_fn(|request| connection.answer(request));
+    let mut server = hyper::server::conn::http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(http::BUFFER_BYTES);
+    // A client that goes away or talks nonsense is its own affair.
+    let _ = server.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+
+    // WebSocket and SPDY alike are only bytes from here on.
+    if let Some((client, server)) = connection.state.into_inner().tunnel
+        && let Ok((client, server)) = tokio::try_join!(client, server)
+    {
+        let _serving = connection.seat.serving();
+        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await;
+    }
+}
+
+impl Connection {
+    async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Infallible> {
+        let mut reply = match guard::objection(request.headers(), &self.gateway.host_names) {
+            Some(reason) => failure(StatusCode::FORBIDDEN, reason),
+            None if request.uri().path_and_query().is_none() => {
+                failure(StatusCode::BAD_REQUEST, "this is not a proxy")
+            }
+            None => self.relay(request).await.unwrap_or_else(|error| {
+                failure(StatusCode::SERVICE_UNAVAILABLE, &format!("kube-apiserver does not answer: {error}"))
+            }),
+        };
+        reply.headers_mut().append(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(guard::SANDBOX));
+        Ok(reply)
+    }
+
+    async fn relay(&self, mut request: Request<Incoming>) -> Result<Reply, BoxError> {
+        let (has_token, client_upgrade) = (has_token(request.headers()), hyper::upgrade::on(&mut request));
+        let access = &self.gateway.upstream;
+        self.rewrite(&mut request)?;
+
+        let mut state = self.state.lock().await;
+        let (kept, client) = if has_token {
+            (&mut state.as_nobody, None)
+        } else {
+            (&mut state.as_gateway, Some(&access.client))
+        };
+        let mut response = loop {
+            let (mut sender, is_new) = match kept.take() {
+                Some(sender) => (sender, false),
+                None => (http::connect(access.server, Some(Tls { ca: &access.ca, client })).await?, true),
+            };
+            // A connection that has closed gives the request back unsent.
+            let _ = sender.ready().await;
+            match sender.try_send_request(request).await {
+                Ok(response) => {
+                    *kept = Some(sender);
+                    break response;
+                }
+                Err(mut error) => {
+                    request = error.take_message().filter(|_| !is_new).ok_or(error.into_error())?
+                }
+            }
+        };
+
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            state.tunnel = Some((client_upgrade, hyper::upgrade::on(&mut response)));
+        } else {
+            drop_hop_headers(response.headers_mut());
+        }
+        let serving = self.seat.serving();
+        let while_serving = move |frame| {
+            let _ = &serving;
+            frame
+        };
+        Ok(response.map(|body| body.map_frame(while_serving).boxed()))
+    }
+
+    fn rewrite(&self, request: &mut Request<Incoming>) -> Result<(), BoxError> {
+        *request.uri_mut() = request.uri().path_and_query().cloned().map(Into::into).unwrap_or_default();
+        *request.version_mut() = Version::HTTP_11;
+        let headers = request.headers_mut();
+        let upgrade = headers.get(header::UPGRADE).cloned();
+        drop_hop_headers(headers);
+        if let Some(protocol) = upgrade {
+            headers.insert(header::UPGRADE, protocol);
+            headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        }
+        // The apiserver takes these from the front proxy alone, but might pass them on.
+        let forged: Vec<_> =
+            headers.keys().filter(|name| name.as_str().starts_with("x-remote-")).cloned().collect();
+        for name in forged.into_iter().chain([HeaderName::from_static("x-real-ip"), header::EXPECT]) {
+            headers.remove(name);
+        }
+        // For the audit log.
+        headers.insert("x-forwarded-for", self.peer.to_string().try_into()?);
+        headers.entry(header::HOST).or_insert(HeaderValue::from_static("localhost"));
+        Ok(())
+    }
+}
+
+/// Valid or not: a bad token must get 401, never the gateway's rights.
+fn has_token(headers: &HeaderMap) -> bool {
+    let mut protocols = headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).into_iter();
+    headers.contains_key(header::AUTHORIZATION)
+        || protocols
+            .any(|list| String::from_utf8_lossy(list.as_bytes()).contains("bearer.authorization.k8s.io"))
+}
+
+/// Those that are about one connection (RFC 9110, 7.6.1).
+fn drop_hop_headers(headers: &mut HeaderMap) {
+    let lists: Vec<_> = headers.get_all(header::CONNECTION).into_iter().cloned().collect();
+    let named = lists.iter().flat_map(|list| list.to_str().unwrap_or_default().split(',')).map(str::trim);
+    for name in
+        named.chain(["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"])
+    {
+        headers.remove(name);
+    }
+}
+
+/// As the API words one, so that its clients show the message.
+fn failure(status: StatusCode, message: &str) -> Reply {
+    let body = serde_json::json!({
+        "kind": "Status", "apiVersion": "v1", "status": "Failure", "code": status.as_u16(),
+        "reason": status.canonical_reason().unwrap_or_default().replace(' ', ""),
+        "message": format!("localkube: {message}"),
+    });
+    let mut reply = Response::new(Full::from(body.to_string()).map_err(|never| match never {}).boxed());
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply
+}

@@ -1,0 +1,38 @@
+//! What the certificates on disk say of themselves.
+
+use std::path::{Path, PathBuf};
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use time::OffsetDateTime;
+
+use crate::host::folder;
+
+pub struct Summary {
+    pub path: PathBuf,
+    pub subject: String,
+    pub names: Vec<String>,
+    pub from: OffsetDateTime,
+    pub until: OffsetDateTime,
+}
+
+/// Of those that can be read.
+pub fn summaries(folder: &Path) -> Vec<Summary> {
+    let files = folder::list(folder, |name| name.ends_with(".crt")).unwrap_or_default();
+    files.iter().filter_map(|file| summary(&file.path)).collect()
+}
+
+pub fn summary(path: &Path) -> Option<Summary> {
+    let der = CertificateDer::from_pem_file(path).ok()?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
+    let mut names: Vec<_> =
+        super::leaf::sans(&certificate).into_iter().flatten().map(|name| name.to_string()).collect();
+    names.sort();
+    Some(Summary {
+        path: path.to_owned(),
+        subject: certificate.subject.to_string(),
+        names,
+        from: certificate.validity.not_before.to_datetime(),
+        until: certificate.validity.not_after.to_datetime(),
+    })
+}

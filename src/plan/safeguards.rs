@@ -1,0 +1,196 @@
+//! Args that localkube passes on, and that take away something that it needs or that secures the cluster.
+
+use crate::component::Component::{self, ApiServer, ControllerManager, Etcd, Kubelet, Proxy, Scheduler};
+use crate::config::original::go_bool;
+use crate::config::{Arg, Config};
+use crate::diagnostic::Diagnostic;
+use crate::state::Stored;
+
+enum Harm {
+    Weakens(&'static str),
+    /// A new cluster would wait for this in vain; one that exists may have it from before.
+    Stalls(&'static str),
+    /// The component would never be ready.
+    Breaks(&'static str),
+}
+
+use Harm::{Breaks, Stalls, Weakens};
+
+struct Risk(&'static [Component], &'static str, fn(&Arg, &Config) -> bool, Harm);
+
+const RISKS: [Risk; 22] = [
+    Risk(&[Etcd], "unsafe-no-fsync", is_on, Weakens("a power cut can destroy the cluster's data")),
+    Risk(&[Etcd], "force-new-cluster", is_on, Weakens("every start rewrites etcd's membership and log")),
+    Risk(&[ApiServer], "authorization-mode", allows_all, Weakens("every authenticated user may do anything")),
+    Risk(
+        &[ApiServer],
+        "authorization-config",
+        is_set,
+        Weakens("authorization is up to this file; it must list Node and RBAC"),
+    ),
+    Risk(
+        &[ApiServer],
+        "service-account-lookup",
+        is_off,
+        Weakens("the tokens of deleted accounts stay valid"),
+    ),
+    Risk(
+        &[ApiServer],
+        "kubelet-https",
+        is_off,
+        Weakens("the kubelet speaks only TLS, so logs and exec fail"),
+    ),
+    Risk(
+        &[ApiServer],
+        "disable-admission-plugins",
+        drops_basic_admission,
+        Weakens("pods or namespaces go unchecked"),
+    ),
+    Risk(
+        &[ApiServer],
+        "runtime-config",
+        drops_basic_api,
+        Weakens("localkube and the components need the stable APIs"),
+    ),
+    Risk(
+        &[ApiServer],
+        "endpoint-reconciler-type",
+        is_none,
+        Weakens("pods cannot reach the API through its Service"),
+    ),
+    Risk(&[ApiServer], "etcd-prefix", is_set, Weakens("objects under another prefix disappear from view")),
+    Risk(
+        &[ApiServer],
+        "etcd-servers-overrides",
+        is_set,
+        Weakens("those objects are outside the state folder"),
+    ),
+    Risk(
+        &[ControllerManager],
+        "controllers",
+        drops_accounts,
+        Stalls("no pod is admitted without the serviceaccount controller"),
+    ),
+    Risk(
+        &[ControllerManager],
+        "controllers",
+        drops_node_care,
+        Stalls("the node keeps its not-ready taint without the nodelifecycle controller"),
+    ),
+    Risk(
+        &[ControllerManager],
+        "root-ca-file",
+        is_set,
+        Weakens("pods cannot verify the API unless this includes localkube's CA"),
+    ),
+    Risk(
+        &[ControllerManager],
+        "cluster-signing-cert-file",
+        is_set,
+        Weakens("the API does not trust what another CA signs"),
+    ),
+    Risk(
+        &[ControllerManager, Scheduler],
+        "authorization-always-allow-paths",
+        opens_more,
+        Weakens("anyone may read these paths"),
+    ),
+    Risk(&[Scheduler, Proxy], "write-config-to", is_set, Breaks("it would write the file and exit")),
+    Risk(&[Proxy], "init-only", is_on, Breaks("it would exit at once")),
+    Risk(&[Kubelet], "register-node", is_off, Stalls("there is no node until the kubelet registers")),
+    Risk(
+        &[Kubelet],
+        "enable-server",
+        is_off,
+        Breaks("logs, exec and localkube's probe need the kubelet's server"),
+    ),
+    Risk(
+        &[Kubelet],
+        "read-only-port",
+        is_not_zero,
+        Weakens("anyone who reaches this port can read every pod's specification"),
+    ),
+    Risk(
+        &[Kubelet],
+        "config-dir",
+        is_set,
+        Weakens("these files outrank localkube's, on authentication and addresses too"),
+    ),
+];
+
+pub fn review(config: &Config, stored: &Stored) -> Vec<Diagnostic> {
+    let mut problems = Vec::new();
+    for component in config.components() {
+        for Risk(_, flag, applies, harm) in RISKS.iter().filter(|risk| risk.0.contains(&component)) {
+            let Some(arg) =
+                config.process(component).args.get(*flag).filter(|arg| applies(&arg.value, config))
+            else {
+                continue;
+            };
+            let setting = format!("--{flag} of {component}");
+            let refusal = Diagnostic::error(format!("{setting} would keep the cluster from starting"));
+            problems.push(match *harm {
+                Breaks(why) => refusal.at(&arg.origin, why),
+                Stalls(why) if stored.service_cidr.is_empty() => refusal.at(&arg.origin, why),
+                Stalls(why) | Weakens(why) => {
+                    Diagnostic::warning(format!("{setting} weakens the cluster")).at(&arg.origin, why)
+                }
+            });
+        }
+    }
+    problems
+}
+
+fn is_set(arg: &Arg, _: &Config) -> bool {
+    arg.items().next().is_some()
+}
+
+fn is_on(arg: &Arg, _: &Config) -> bool {
+    arg.items().any(|item| go_bool(item) == Some(true))
+}
+
+fn is_off(arg: &Arg, _: &Config) -> bool {
+    arg.items().any(|item| go_bool(item) == Some(false))
+}
+
+fn is_not_zero(arg: &Arg, _: &Config) -> bool {
+    arg.items().any(|item| item != "0")
+}
+
+fn is_none(arg: &Arg, config: &Config) -> bool {
+    config.has_node() && arg.items().eq(["none"])
+}
+
+fn allows_all(modes: &Arg, _: &Config) -> bool {
+    modes.items().any(|mode| mode == "AlwaysAllow")
+}
+
+fn opens_more(paths: &Arg, _: &Config) -> bool {
+    paths.items().any(|path| !["/healthz", "/readyz", "/livez"].contains(&path))
+}
+
+fn drops_basic_admission(plugins: &Arg, _: &Config) -> bool {
+    plugins.items().any(|plugin| ["ServiceAccount", "NamespaceLifecycle", "PodSecurity"].contains(&plugin))
+}
+
+fn drops_basic_api(apis: &Arg, _: &Config) -> bool {
+    let basic = ["api/all", "api/ga", "api/v1", "v1", "rbac.authorization.k8s.io/v1", "discovery.k8s.io/v1"];
+    let mut settings = apis.items().filter_map(|item| item.split_once('='));
+    settings.any(|(api, on)| basic.contains(&api) && go_bool(on) == Some(false))
+}
+
+fn drops_accounts(controllers: &Arg, _: &Config) -> bool {
+    !runs(controllers, ["serviceaccount", "serviceaccount-controller"])
+}
+
+fn drops_node_care(controllers: &Arg, config: &Config) -> bool {
+    config.has_own_network() && !runs(controllers, ["nodelifecycle", "node-lifecycle-controller"])
+}
+
+/// As the controller-manager reads its list: the first mention decides, and otherwise `*`.
+fn runs(controllers: &Arg, names: [&str; 2]) -> bool {
+    match controllers.items().find(|item| names.contains(&item.trim_start_matches('-'))) {
+        Some(mention) => !mention.starts_with('-'),
+        None => controllers.items().any(|item| item == "*"),
+    }
+}

@@ -1,0 +1,80 @@
+use super::node::usual;
+use super::*;
+
+/// Every way to give each listener an address, and the port that it has if none comes with that.
+const SPELLINGS: [(&str, u16); 19] = [
+    ("etcd.address", 2379),
+    ("etcd.args.listen-client-urls", 2379),
+    ("etcd.peer-address", 2380),
+    ("etcd.args.listen-peer-urls", 2380),
+    ("etcd.args.listen-metrics-urls", 2381),
+    ("apiserver.address", 8443),
+    ("apiserver.args.bind-address", 8443),
+    ("apiserver.insecure-address", 8080),
+    ("apiserver.args.insecure-bind-address", 8080),
+    ("controller-manager.address", 10257),
+    ("controller-manager.args.bind-address", 10257),
+    ("scheduler.address", 10259),
+    ("scheduler.args.bind-address", 10259),
+    ("kubelet.address", 10250),
+    ("kubelet.args.address", 10250),
+    ("kubelet.args.healthz-bind-address", 10248),
+    ("proxy.metrics-bind-address", 10249),
+    ("proxy.args.healthz-bind-address", 10256),
+    ("dns.address", 1053),
+];
+
+#[test]
+fn every_listener_takes_every_form_of_address() {
+    for (key, usual_port) in SPELLINGS {
+        for (given, ip, port) in [
+            ("192.0.2.2", "192.0.2.2", usual_port),
+            ("192.0.2.2:9", "192.0.2.2", 9),
+            ("::1", "[::1]", usual_port),
+            ("[::1]", "[::1]", usual_port),
+            ("[::]:9", "[::]", 9),
+            (":9", "0.0.0.0", 9),
+            ("localhost", "127.0.0.1", usual_port),
+            ("localhost:9", "127.0.0.1", 9),
+        ] {
+            let config =
+                read(&["apiserver.insecure-port = 8080", &format!("{key} = \"{given}\"")]).unwrap().config;
+            // A draft, because etcd refuses to be exposed and DNS to be hidden.
+            let (plan, _) = Plan::draft(&config, &usual(), &Stored::default()).unwrap();
+            let mut own = plan.listeners().filter(|(_, component, _)| key.starts_with(component.key()));
+            assert!(
+                own.any(|(.., listener)| listener.socket().to_string() == format!("{ip}:{port}")),
+                "{key} = {given}"
+            );
+        }
+    }
+}
+
+#[test]
+fn without_tls_users_get_http_and_the_components_a_private_port() {
+    let facts = usual();
+    let plan = try_plan("[apiserver]\nport = 0\ninsecure-address = \":8080\"", &facts).unwrap();
+    let private = facts.spare_port.port.to_string();
+    let api = |name| flag(&plan, Component::ApiServer, name);
+    assert_eq!((api("bind-address"), api("secure-port")), (vec!["127.0.0.1"], vec![private.as_str()]));
+    assert_eq!(servers(&plan)[..2], ["http://127.0.0.1:8080"; 2]);
+    assert_eq!(servers(&plan)[2..], vec![format!("https://127.0.0.1:{private}"); 5]);
+    let awaits = child(&plan, Component::ApiServer).probe.awaits.clone().unwrap();
+    assert_eq!(Probe::new(awaits).url(), "http://127.0.0.1:8080/readyz");
+    assert!(plan.warnings[0].summary().contains("in-cluster clients cannot connect"));
+}
+
+#[test]
+fn the_gateway_is_an_administrator_only_until_it_is_given_a_name() {
+    assert!(plan("").gateway.is_none());
+    for (text, expected) in [
+        ("", "system:unsecured system:masters"),
+        ("insecure-user = \"ci\"", "ci "),
+        ("insecure-groups = [\"a\", \"b\"]", "system:unsecured a,b"),
+    ] {
+        let plan = plan(&format!("[apiserver]\ninsecure-port = 8080\n{text}"));
+        let leaf = plan.leaves.iter().find(|leaf| leaf.name == "gateway-client").unwrap();
+        assert_eq!(format!("{} {}", leaf.user, leaf.groups.join(",")), expected);
+        assert_eq!((servers(&plan)[0].as_str(), plan.warnings.len()), ("https://127.0.0.1:8443", 0));
+    }
+}

@@ -1,0 +1,71 @@
+//! Runs one component in isolation, until it gives up or has nothing left to do but wait.
+
+use std::io::{self, Read, Seek};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use procfs::process::{Process, Task};
+
+use super::isolation;
+use crate::plan::Child;
+use crate::runtime::logs::Tail;
+
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// How many looks in a row must find every thread asleep.
+const QUIET_LOOKS: u32 = 6;
+/// For a program that polls without a pause.
+const PATIENCE: Duration = Duration::from_secs(15);
+const MAX_OUTPUT_BYTES: u64 = 4 << 20;
+
+/// Why it exited, or `None` if it did not. A program checks its settings without waiting for
+/// anything, so one that is waiting, for etcd or the API, has accepted them.
+pub async fn complaint(child: &Child, folder: &Path) -> io::Result<Option<String>> {
+    let mut output = tempfile::tempfile_in(folder)?;
+    let mut command = tokio::process::Command::new(&child.program);
+    // It is soon killed, and would spend a quarter of its time collecting garbage.
+    command.args(&child.args).env_clear().env("GOGC", "off");
+    command.envs(child.env.iter().map(|(name, secret)| (name, secret.expose())));
+    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).kill_on_drop(true);
+    isolation::confine(&mut command, folder)?;
+    let mut process = command.spawn()?;
+    let pid = Pid::from_raw(process.id().ok_or(io::ErrorKind::NotFound)?.cast_signed());
+
+    let status = tokio::select! {
+        biased;
+        status = process.wait() => status?,
+        () = until_quiet(pid) => {
+            killpg(pid, Signal::SIGKILL)?;
+            process.wait().await?
+        }
+    };
+    if status.code().is_none() {
+        return Ok(None);
+    }
+    let mut said = Vec::new();
+    output.rewind()?;
+    output.take(MAX_OUTPUT_BYTES).read_to_end(&mut said)?;
+    Ok(Some(Tail::of(said).cause().unwrap_or("it exited without a word").to_owned()))
+}
+
+/// A thread that only waits for a processor counts as busy, so a loaded host changes no verdict.
+async fn until_quiet(pid: Pid) {
+    let (began, mut quiet_looks) = (Instant::now(), 0);
+    while quiet_looks < QUIET_LOOKS && began.elapsed() < PATIENCE {
+        tokio::time::sleep(LOOK_EVERY).await;
+        quiet_looks = if is_asleep(pid.as_raw()) { quiet_looks + 1 } else { 0 };
+    }
+}
+
+/// With all that it has started, since the program may be behind a script.
+fn is_asleep(pid: i32) -> bool {
+    let is_idle = |thread: Task| {
+        thread.stat().is_ok_and(|stat| stat.state == 'S')
+            && thread.children().into_iter().flatten().all(|child| is_asleep(child.cast_signed()))
+    };
+    Process::new(pid)
+        .and_then(|process| process.tasks())
+        .is_ok_and(|mut threads| threads.all(|thread| thread.is_ok_and(is_idle)))
+}

@@ -1,0 +1,81 @@
+//! Everything that can be known of a configuration before a start. Nothing here changes the host or the cluster.
+
+mod attempt;
+mod isolation;
+pub mod listeners;
+pub mod trial;
+
+use std::io::ErrorKind;
+
+use crate::config::{Base, Loaded, Sources};
+use crate::diagnostic::Diagnostic;
+use crate::error::{Error, refuse_errors};
+use crate::host::Facts;
+use crate::plan::Plan;
+use crate::runtime::control;
+use crate::state::{Layout, StateError, Stored};
+
+/// What the cluster remembers. Looking at a plan should not need sudo, so a folder that is closed
+/// to this user only adds a warning.
+pub fn stored(Base { state_dir, .. }: &Base, warnings: &mut Vec<Diagnostic>) -> Result<Stored, Error> {
+    match Stored::read(&Layout::new(&state_dir.value)) {
+        Err(StateError::Io(error)) if error.kind() == ErrorKind::PermissionDenied => {
+            warnings.push(Diagnostic::warning("not compared with the existing cluster").note(error));
+            Ok(Stored::default())
+        }
+        result => result.map_err(|error| error.explain(&state_dir.origin)),
+    }
+}
+
+/// The dry run. A setting that is refused is left out and the rest goes on to the next stage, so
+/// all problems are found at once. Every warning is in the plan, or in the refusal.
+pub async fn examine(
+    sources: &Sources,
+    stored: impl FnOnce(&Base, &mut Vec<Diagnostic>) -> Result<Stored, Error>,
+) -> Result<(Plan, Facts), Error> {
+    let Loaded { config, mut problems, .. } = sources.load_leniently()?;
+    let stored = stored(&config.base, &mut problems).map_err(|error| error.after(&problems))?;
+    let facts = Facts::gather(&config).await.map_err(|error| error.after(&problems))?;
+
+    let (mut sources, mut config) = (sources.clone(), config);
+    let mut is_first_round = true;
+    let plan = loop {
+        let (plan, found) = match Plan::draft(&config, &facts, &stored) {
+            Ok((plan, found)) => (Some(plan), found),
+            Err(error) => (None, error.diagnostics().to_vec()),
+        };
+        let refused = found.iter().filter(|problem| problem.is_error()).filter_map(Diagnostic::origin);
+        let has_changed = sources.remove(refused);
+        // Later rounds also find fault with the defaults that have taken the place of what was refused.
+        let is_news = |problem: &Diagnostic| {
+            is_first_round
+                || problem
+                    .origin()
+                    .is_some_and(|origin| problems.iter().all(|old| old.origin() != Some(origin)))
+        };
+        problems.extend(found.into_iter().filter(is_news).collect::<Vec<_>>());
+        if !has_changed {
+            break plan;
+        }
+        (config, is_first_round) = (sources.load_leniently()?.config, false);
+    };
+    let Some(plan) = plan else { return Err(Error::Refused(problems)) };
+
+    let is_as_given = !problems.iter().any(Diagnostic::is_error);
+    let obstacles = obstacles_beside_a_running_cluster(&plan);
+    problems.extend(obstacles.into_iter().filter(|obstacle| is_as_given || obstacle.origin().is_some()));
+    problems.extend(trial::judge_all(&sources, &facts, &plan).await);
+    Ok((Plan { warnings: refuse_errors(problems)?, ..plan }, facts))
+}
+
+/// It holds its own ports, and may be running where we are not allowed to ask.
+fn obstacles_beside_a_running_cluster(plan: &Plan) -> Vec<Diagnostic> {
+    let running = control::ask_status(&plan.cluster.layout);
+    listeners::obstacles(plan, |holder| match &running {
+        Ok(Some(status)) => {
+            status.pid == holder || status.components.values().any(|component| component.pid == holder)
+        }
+        Ok(None) => false,
+        Err(_) => holder.is_none(),
+    })
+}

@@ -1,0 +1,169 @@
+//! Lets the components judge the values that the user gave them. Each is started in isolation on a
+//! throwaway state folder; a setting that it refuses is taken away and it is asked again, so that one
+//! mistake hides no other.
+
+use std::io;
+use std::path::Path;
+
+use futures_util::future::{join_all, try_join_all};
+use tempfile::TempDir;
+
+use super::attempt;
+use crate::component::Component;
+use crate::config::Sources;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::host::Facts;
+use crate::plan::{Child, Plan, UserSetting};
+use crate::runtime::{self, blame};
+use crate::state::{Layout, StateDir, Stored};
+
+/// Words of a failure that the isolation caused, and that so says nothing about a real start.
+const ISOLATION: [&str; 6] = [
+    "read-only file system",
+    "operation not permitted",
+    "permission denied",
+    "connection refused",
+    "network is unreachable",
+    "cannot assign requested address",
+];
+
+pub struct Trial<'a> {
+    sources: Sources,
+    facts: &'a Facts,
+    real_state_dir: &'a Path,
+    folder: TempDir,
+}
+
+/// Every refusal by every component.
+pub async fn judge_all(sources: &Sources, facts: &Facts, plan: &Plan) -> Vec<Diagnostic> {
+    let judged: Vec<_> = plan.children.iter().filter(|child| !child.user_settings.is_empty()).collect();
+    if judged.is_empty() {
+        return Vec::new();
+    }
+    let not_judged = |who: &str, reason: String| {
+        Diagnostic::warning(format!("the values for {who} were not judged"))
+            .note(reason)
+            .help("that takes Linux 5.12, and root or user namespaces; a start will judge them")
+    };
+    let trial = match Trial::new(sources, facts, plan) {
+        Ok(trial) => trial,
+        Err(error) => return vec![not_judged("the components", error.summary())],
+    };
+    let verdicts = join_all(judged.iter().map(|child| trial.refusals(child.component))).await;
+    let verdicts = judged.iter().zip(verdicts).flat_map(|(child, verdict)| {
+        let reason = |error| format!("cannot run it in isolation: {error}");
+        verdict.unwrap_or_else(|error| vec![not_judged(child.component.program(), reason(error))])
+    });
+    let mut problems: Vec<Diagnostic> = Vec::new();
+    for problem in verdicts {
+        // A gate or a range goes to several components.
+        if problem.origin().is_none() || problems.iter().all(|earlier| earlier.origin() != problem.origin()) {
+            problems.push(problem);
+        }
+    }
+    problems
+}
+
+/// For a start, in which most components wait seconds for their turn. As this can end a start, it goes
+/// only by a refusal that names a setting; the rest is left to the real process.
+pub async fn judge_latecomers(sources: &Sources, facts: &Facts, plan: &Plan) -> Result<(), Error> {
+    let is_late =
+        |child: &&Child| child.needs.contains(&Component::ApiServer) && !child.user_settings.is_empty();
+    let late: Vec<_> = plan.children.iter().filter(is_late).collect();
+    let Some(Ok(trial)) = (!late.is_empty()).then(|| Trial::new(sources, facts, plan)) else { return Ok(()) };
+    let judge = async |child: &Child| {
+        let Ok(Some((child, Some(cause)))) = trial.attempt(child.component, &[]).await else { return Ok(()) };
+        let refusals = blame::refusals(&child, &cause, "");
+        if refusals.is_empty() || trial.is_artefact(&cause) { Ok(()) } else { Err(Error::Refused(refusals)) }
+    };
+    try_join_all(late.into_iter().map(judge)).await.map(drop)
+}
+
+impl<'a> Trial<'a> {
+    fn new(sources: &Sources, facts: &'a Facts, real: &'a Plan) -> Result<Self, Error> {
+        let folder = tempfile::Builder::new().prefix("localkube-trial-").tempdir()?;
+        let sources = sources.with([("", "state-dir", folder.path().to_string_lossy().as_ref().into())]);
+        let trial = Self { sources, facts, real_state_dir: real.cluster.layout.root(), folder };
+        let state = StateDir::open(Layout::new(trial.folder.path())).map_err(Error::failed)?;
+        runtime::write_files(&trial.plan(&[])?, &state)?;
+        Ok(trial)
+    }
+
+    fn plan(&self, without: &[UserSetting]) -> Result<Plan, Error> {
+        let mut sources = self.sources.clone();
+        sources.remove(without.iter().map(|setting| &setting.origin));
+        // The real plan has been judged. What this one lacks, or has in another folder, is no news.
+        let config = sources.load_leniently()?.config;
+        Plan::draft(&config, self.facts, &Stored::default()).map(|(plan, _)| plan)
+    }
+
+    /// The child and its complaint; `None` if there is no plan without those settings.
+    async fn attempt(
+        &self,
+        component: Component,
+        without: &[UserSetting],
+    ) -> io::Result<Option<(Child, Option<String>)>> {
+        let mut children = self.plan(without).into_iter().flat_map(|plan| plan.children);
+        let Some(child) = children.find(|child| child.component == component) else { return Ok(None) };
+        let complaint = attempt::complaint(&child, self.folder.path()).await?;
+        Ok(Some((child, complaint.map(|line| blame::without_wrapping(&line)))))
+    }
+
+    /// A file in the state folder may be one that the start writes.
+    fn is_artefact(&self, cause: &str) -> bool {
+        let folders = [self.real_state_dir, self.folder.path()];
+        ISOLATION.iter().any(|sign| cause.contains(sign))
+            || folders.iter().any(|folder| cause.contains(folder.to_string_lossy().as_ref()))
+    }
+
+    async fn refusals(&self, component: Component) -> io::Result<Vec<Diagnostic>> {
+        let (mut problems, mut removed) = (Vec::new(), Vec::<UserSetting>::new());
+        while let Some((child, Some(cause))) = self.attempt(component, &removed).await? {
+            let is_artefact = self.is_artefact(&cause);
+            let mut suspects: Vec<_> =
+                blame::named_settings(&child.user_settings, &cause).into_iter().cloned().collect();
+            if suspects.is_empty() && !is_artefact {
+                suspects = self.find_by_elimination(&child, &removed).await?;
+                problems
+                    .extend((!suspects.is_empty()).then(|| blame::refusal(&child, &cause, &suspects, "")));
+            } else if !is_artefact && !removed.iter().any(|setting| blame::mentions(&cause, &setting.name)) {
+                // Otherwise it misses what was taken away: many flags come in pairs.
+                problems.extend(blame::refusals(&child, &cause, ""));
+            }
+            let is_new =
+                |suspect: &UserSetting| removed.iter().all(|earlier| earlier.origin != suspect.origin);
+            let is_last = suspects.len() == child.user_settings.len() || !suspects.iter().any(is_new);
+            removed.extend(suspects);
+            if is_last {
+                break;
+            }
+        }
+        Ok(problems)
+    }
+
+    /// The one setting without which it starts; or all of them; or none, if it fails even so.
+    async fn find_by_elimination(
+        &self,
+        child: &Child,
+        removed: &[UserSetting],
+    ) -> io::Result<Vec<UserSetting>> {
+        let starts_without = async |settings: &[UserSetting]| {
+            let attempt = self.attempt(child.component, &[removed, settings].concat()).await?;
+            io::Result::Ok(
+                attempt.is_some_and(|(_, cause)| cause.is_none_or(|cause| self.is_artefact(&cause))),
+            )
+        };
+        if !starts_without(&child.user_settings).await? {
+            return Ok(Vec::new());
+        }
+        if child.user_settings.len() > 1 {
+            for setting in child.user_settings.chunks(1) {
+                if starts_without(setting).await? {
+                    return Ok(setting.to_vec());
+                }
+            }
+        }
+        Ok(child.user_settings.clone())
+    }
+}
