@@ -66,7 +66,7 @@ fn check_tries_the_nodes_components_beside_the_live_ones() {
 #[test]
 fn doctor_puts_the_cause_first_and_its_bundle_holds_no_secret() {
     let host = Host::node(Suite::Trixie, NEWEST);
-    host.write("/etc/audit.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: RequestResponse, verbs: [create], resources: [{resources: [secrets]}]}]}");
+    host.write("/etc/audit.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: RequestResponse, verbs: [create], resources: [{resources: [secrets]}]}]");
     host.configure(
         "containerd.env.HTTPS_PROXY = \"http://me:hunter2@127.0.0.1:9\"\nscheduler.env.API = \"hunter2-env\"\n\
          registry.\"a.test\" = { username = \"hunter2-user\", password = \"hunter2-password\" }\n\
