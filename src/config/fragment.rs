@@ -71,6 +71,7 @@ fn look_alike(text: &str, offset: usize) -> Option<&'static str> {
     line.flat_map(str::chars).find_map(|c| match c {
         '\u{a0}' | '\u{200b}' | '\u{202f}' => Some("a non-breaking or invisible space"),
         '\u{2018}'..='\u{201f}' => Some("a curly quote"),
+        '`' => Some("a Markdown fence"),
         _ => None,
     })
 }

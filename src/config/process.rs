@@ -112,6 +112,13 @@ impl FromValue for Arg {
     fn schema() -> serde_json::Value {
         one_or_many(&scalar_schema())
     }
+
+    fn canonical(&self) -> Option<Value> {
+        let [text] = self.0.as_slice() else { return None };
+        let unquoted = text.parse().map(Value::Integer).or_else(|_| text.parse().map(Value::Boolean)).ok();
+        // Not "0777" or "+1", which the program would get as something else.
+        unquoted.filter(|value| value.to_string() == *text)
+    }
 }
 
 /// Text that may hold a credential, and so cannot be formatted.

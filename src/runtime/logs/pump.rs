@@ -34,6 +34,9 @@ impl Tail {
         self.lines_since_error += 1;
         if line.level <= Level::Error && !line.continues && !self.is_fatal() {
             (self.worst, self.lines_since_error) = (Some((line.level, text.clone())), 0);
+        } else if let Some((_, worst)) = self.worst.as_mut().filter(|(_, worst)| line.continues && is_open(worst)) {
+            *worst += &format!(" {}", text.trim());
+            self.lines_since_error = 0;
         }
         if self.lines.len() == TAIL_LINES {
             self.lines.pop_front();
@@ -56,6 +59,11 @@ impl Tail {
         read_lines(output.as_ref(), |line| tail.push(&line));
         tail
     }
+}
+
+/// klog writes a value of several lines between `=<` and `>`.
+fn is_open(message: &str) -> bool {
+    message.contains("=<") && !message.ends_with(" >") && message.len() < 2 * TAIL_LINE_CHARS
 }
 
 pub struct Pump {
@@ -142,6 +150,12 @@ mod tests {
         let padding = "  more\n".repeat(500);
         assert_eq!(Tail::of(format!("Error: bad\nUsage:\n{padding}")).cause(), Some("Error: bad"));
         assert_eq!(Tail::of(format!("panic: first\n{padding}Error: later\n")).cause(), Some("panic: first"));
+    }
+
+    #[test]
+    fn a_cause_over_several_lines_is_whole() {
+        let tail = Tail::of("E0102 15:04:05.0 1 a.go:1] \"command failed\" err=<\n\tfirst\n\tsecond\n >\n other");
+        assert_eq!(crate::runtime::blame::without_wrapping(tail.cause().unwrap()), "first second");
     }
 
     #[test]
