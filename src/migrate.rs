@@ -32,8 +32,8 @@ pub async fn migrate(
     }
     refuse_data_elsewhere(&config)?;
 
-    let unbound = Stored { node_name: before.node_name.clone(), ..Stored::default() };
-    let (plan, facts) = preflight::examine(sources, |_, _| Ok(unbound)).await?;
+    let moving = Stored { is_being_moved: true, ..before.clone() };
+    let (plan, facts) = preflight::examine(sources, |_, _| Ok(moving.clone())).await?;
     let network = &plan.cluster.network;
     let after = Stored {
         service_cidr: network.services.value.iter().collect(),
@@ -58,7 +58,7 @@ pub async fn migrate(
     let migration = Migration::begin(&state)?;
     tell(format!("backed up to {}", migration.backup(&layout).display()));
     let work = async {
-        let moves = rewrite(sources, facts, &state, &plan).await?;
+        let moves = rewrite(sources, facts, &moving, &state, &plan).await?;
         node::vacate(&plan, &config.base.bin_dirs.value).await?;
         Ok::<_, Error>(moves)
     };
@@ -124,6 +124,7 @@ fn refuse_data_elsewhere(config: &Config) -> Result<(), Error> {
 async fn rewrite(
     sources: &Sources,
     mut facts: Facts,
+    stored: &Stored,
     state: &StateDir,
     real: &Plan,
 ) -> Result<Vec<String>, Error> {
@@ -145,7 +146,7 @@ async fn rewrite(
         ("apiserver.args", "enable-admission-plugins", "".into()),
         ("apiserver.args", "disable-admission-plugins", admission.join(",").as_str().into()),
     ]);
-    let mut plan = Plan::new(&sources.load()?.config, &facts, &Stored::default())?;
+    let mut plan = Plan::new(&sources.load()?.config, &facts, stored)?;
     // The user's kubeconfig keeps the real listener, and a shell has no cgroup to limit anything with.
     plan.kubeconfigs.clear();
     plan.children.iter_mut().for_each(|child| child.limits = Default::default());

@@ -13,6 +13,7 @@ pub struct Status {
     pub summary: String,
     pub pid: Option<u32>,
     pub server: Option<String>,
+    pub gateway: Option<GatewayStatus>,
     pub cgroups: Option<String>,
     /// The full report on a failed start.
     pub error: Option<String>,
@@ -21,6 +22,19 @@ pub struct Status {
     /// About the configuration that is running.
     pub warnings: Vec<String>,
     pub components: IndexMap<String, ComponentStatus>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct GatewayStatus {
+    pub address: std::net::SocketAddr,
+    pub user: String,
+    pub groups: Vec<String>,
+}
+
+impl From<&crate::plan::Gateway> for GatewayStatus {
+    fn from(crate::plan::Gateway { listener, identity, .. }: &crate::plan::Gateway) -> Self {
+        Self { address: listener.socket(), user: identity.user.clone(), groups: identity.groups.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +61,8 @@ pub struct ComponentStatus {
     /// Why it is not ready.
     pub reason: Option<String>,
     pub last_exit: Option<String>,
+    /// What it said as it exited, with the setting that this names.
+    pub last_error: Option<String>,
     pub usage: UsageStatus,
     pub limits: LimitsStatus,
 }

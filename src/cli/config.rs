@@ -12,14 +12,21 @@ use crate::error::Error;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print the merged configuration as TOML, with the origin of each value
-    Show(Format),
+    Show {
+        /// Leave out the defaults
+        #[arg(long)]
+        changed: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Print a JSON Schema of the configuration file, for editors
     Schema,
 }
 
 pub fn run(flags: &Flags, command: Command) -> Result<ExitCode, Error> {
-    let Command::Show(format) = command else { return print::json(&config::schema()?) };
-    let loaded = setup::sources(flags).load()?;
+    let Command::Show { changed, format } = command else { return print::json(&config::schema()?) };
+    let mut loaded = setup::sources(flags).load()?;
+    loaded.merged.retain(|_, setting| !(changed && setting.is_default()));
     print::diagnostics(&loaded.problems);
     if !format.json {
         return print::text(&loaded.merged.to_string());

@@ -10,7 +10,7 @@ use crate::config::Flags;
 use crate::error::Error;
 use crate::runtime::control;
 use crate::state::{Layout, StateError};
-use crate::status::{ComponentStatus, State, Status};
+use crate::status::{ComponentStatus, GatewayStatus, State, Status};
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
     let state_dir = setup::find_cluster(flags)?.state_dir;
@@ -29,6 +29,9 @@ fn as_text(status: &Status) -> String {
         return format!("failed: the last start ended with this\n\n{report}\n");
     }
     let mut text = format!("{}\n", status.summary);
+    if let Some(GatewayStatus { address, user, groups }) = &status.gateway {
+        text += &format!("plain HTTP: on {address}, as {user} in the groups [{}]\n", groups.join(", "));
+    }
     if let Some(cgroups) = &status.cgroups {
         text += &format!("cgroups: {cgroups}\n\n");
         let heading =
@@ -41,6 +44,7 @@ fn as_text(status: &Status) -> String {
     for (name, component) in &status.components {
         text.extend(component.reason.iter().map(|reason| format!("{name}: {reason}\n")));
         text.extend(component.last_exit.iter().map(|exit| format!("{name}: its last process {exit}\n")));
+        text.extend(component.last_error.iter().map(|error| format!("{name}: it said: {error}\n")));
     }
     text.extend(status.warnings.iter().map(|warning| format!("warning: {warning}\n")));
     text.extend(status.problems.iter().map(|problem| format!("problem: {problem}\n")));

@@ -64,7 +64,10 @@ pub fn entries<'a>(given: impl Iterator<Item = &'a str>, problems: &mut Vec<Diag
 }
 
 fn parse(text: &str) -> Result<Extra, Diagnostic> {
-    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+    // Not just at `=`: after a slip there, the value would end up in messages.
+    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).unwrap_or(text.len());
+    let (name, rest) = text.split_at(end);
+    let value = rest.strip_prefix('=');
     let origin = Origin::Flag(format!("--extra-config={name}"));
     let invalid = |reason: &str| Diagnostic::error("invalid --extra-config").at(&origin, reason);
     let (Some((component, key)), Some(value)) = (name.split_once('.'), value) else {
@@ -133,8 +136,8 @@ mod tests {
         }
 
         #[test]
-        fn no_error_repeats_a_value(name in "[a-zA-Z.-]{0,12}") {
-            if let Err(problem) = parse(&format!("{name}=hunter2")) {
+        fn no_error_repeats_a_value(name in "[a-zA-Z.-]{0,12}", mark in "[=: ]") {
+            if let Err(problem) = parse(&format!("{name}{mark}hunter2")) {
                 prop_assert!(!problem.to_string().contains("hunter2"));
             }
         }

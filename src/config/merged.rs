@@ -18,6 +18,14 @@ impl Merged {
         self.tables.entry(table.to_owned()).or_default().insert(key.to_owned(), value);
     }
 
+    /// `keep` is given each setting with the name of its table.
+    pub fn retain(&mut self, keep: impl Fn(&str, &Sourced<Value>) -> bool) {
+        self.tables.retain(|table, keys| {
+            keys.retain(|_, setting| keep(table, setting));
+            !keys.is_empty()
+        });
+    }
+
     pub fn values_mut(&mut self) -> impl Iterator<Item = (String, &mut Value)> {
         self.tables.iter_mut().flat_map(|(table, keys)| {
             keys.iter_mut().map(|(key, setting)| (super::keys::qualified(table, key), &mut setting.value))

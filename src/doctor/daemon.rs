@@ -39,7 +39,9 @@ pub fn examine(status: &Status, plan: Option<&Plan>) -> Vec<Diagnostic> {
     }));
     let outdated =
         plan.iter().flat_map(|plan| plan.children.iter().filter(|child| is_outdated(child, plan, status)));
-    let outdated: Vec<_> = outdated.map(|child| child.component.program()).collect();
+    let gateway = plan.is_some_and(|plan| plan.gateway.as_ref().map(Into::into) != status.gateway);
+    let outdated: Vec<_> =
+        outdated.map(|child| child.component.program()).chain(gateway.then_some("plain HTTP")).collect();
     if !outdated.is_empty() {
         problems.push(
             Diagnostic::warning(format!(
@@ -56,6 +58,8 @@ pub fn examine(status: &Status, plan: Option<&Plan>) -> Vec<Diagnostic> {
 fn of_component(component: Component, status: &ComponentStatus) -> Option<Diagnostic> {
     let last_exit =
         status.last_exit.as_ref().map(|exit| format!("; its last process {exit}")).unwrap_or_default();
+    let last_exit =
+        last_exit + &status.last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
     let help = match status.usage.oom_kills {
         Some(1..) if status.limits.memory_bytes.is_some() => {
             format!("raise `memory` in [{}.limits]", component.key())

@@ -42,6 +42,10 @@ pub fn is_secret(name: &str, value: &Value) -> bool {
     }
 }
 
+fn is_commonplace(value: &str) -> bool {
+    ["true", "false"].contains(&value) || (value.starts_with('/') && std::path::Path::new(value).exists())
+}
+
 impl Redactor {
     pub fn new(secrets: impl IntoIterator<Item = String>) -> Result<Self, regex_lite::Error> {
         let escaped = |text: &str| serde_json::json!(text).to_string().trim_matches('"').to_owned();
@@ -49,8 +53,11 @@ impl Redactor {
             let lines: Vec<_> = secret.lines().map(str::to_owned).collect();
             [escaped(&escaped(&secret)), escaped(&secret), secret].into_iter().chain(lines)
         };
-        let mut known: Vec<_> =
-            secrets.into_iter().flat_map(spellings).filter(|secret| secret.len() >= SHORTEST).collect();
+        let mut known: Vec<_> = secrets
+            .into_iter()
+            .flat_map(spellings)
+            .filter(|secret| secret.len() >= SHORTEST && !is_commonplace(secret))
+            .collect();
         known.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Ok(Self { known, patterns: PATTERNS.into_iter().map(Regex::new).collect::<Result<_, _>>()? })
     }

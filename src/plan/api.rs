@@ -28,7 +28,8 @@ pub struct Api {
 #[derive(Clone, Debug)]
 pub struct Gateway {
     pub listener: Listener,
-    /// Its certificate is the identity of requests that bring none.
+    /// Of requests that bring none.
+    pub identity: Leaf,
     pub upstream: Access,
     /// Besides any IP address.
     pub host_names: Vec<String>,
@@ -126,6 +127,7 @@ impl Gateway {
         let name = |san: &San| if let San::Dns(name) = san { Some(name.clone()) } else { None };
         Some(Self {
             listener,
+            identity: client.clone(),
             upstream: wanted.access(cluster, &cluster.api.tls, client),
             host_names: cluster.sans.iter().filter_map(name).collect(),
         })

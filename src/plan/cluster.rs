@@ -97,6 +97,7 @@ impl Cluster {
                 service_cidr,
                 pod_cidr: self.network.pods.value.iter().collect(),
                 node_name: Some(node.name.clone()),
+                ..Stored::default()
             },
             None => Stored { service_cidr, ..before.clone() },
         }

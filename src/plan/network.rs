@@ -40,8 +40,10 @@ impl Network {
         }
         let pods = overrides.apply(controller_manager, "cluster-cidr", pods);
         overrides.problems.extend(overlap(&services, &pods));
-        overrides.problems.extend(change_since_first_start("service", &services, &stored.service_cidr));
-        overrides.problems.extend(change_since_first_start("pod", &pods, &stored.pod_cidr));
+        if !stored.is_being_moved {
+            overrides.problems.extend(change_since_first_start("service", &services, &stored.service_cidr));
+            overrides.problems.extend(change_since_first_start("pod", &pods, &stored.pod_cidr));
+        }
 
         let range = services.value.primary;
         // The tenth address by convention; the second in a range too small to have a tenth.
@@ -74,7 +76,7 @@ impl Network {
 }
 
 /// A kubelet with an API ignores `pod-cidr`, but it is how the original localkube was given the pods' range.
-/// It is the weakest way to say so, and moves no cluster that exists.
+/// It moves no cluster that exists.
 fn with_kubelets_range(
     config: &Config,
     pods: Sourced<Ranges>,
@@ -82,8 +84,8 @@ fn with_kubelets_range(
     overrides: &mut Overrides,
 ) -> Sourced<Ranges> {
     let Some(arg) = overrides.get::<Ranges>(&config.kubelet.process, "pod-cidr") else { return pods };
-    if pods.is_default() && !pods.value.is(&stored.pod_cidr) {
-        return arg;
+    if !pods.value.is(&stored.pod_cidr) {
+        return overrides.replace(pods, arg);
     }
     if arg.value != pods.value {
         overrides.problems.push(

@@ -144,13 +144,18 @@ pub(super) fn route_clashes(network: &Network, facts: &Facts, stored: &Stored) -
                 continue;
             };
             let title = format!("the {kind} range {range} overlaps this host's route to {route}");
-            problems.push(if stored.pod_cidr.is_empty() {
-                Diagnostic::error(title)
-                    .at(&ranges.origin, "this range is in use")
-                    .help(format!("set `network.{kind}-cidr` to a range that is free"))
-            } else {
-                Diagnostic::warning(title).at(&ranges.origin, "addresses in both reach only one of the two")
-            });
+            problems.push(
+                if stored.pod_cidr.is_empty()
+                    || ![&stored.pod_cidr, &stored.service_cidr].iter().any(|old| old.contains(&range))
+                {
+                    Diagnostic::error(title)
+                        .at(&ranges.origin, "this range is in use")
+                        .help(format!("set `network.{kind}-cidr` to a range that is free"))
+                } else {
+                    Diagnostic::warning(title)
+                        .at(&ranges.origin, "addresses in both reach only one of the two")
+                },
+            );
         }
     }
     problems

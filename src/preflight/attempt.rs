@@ -22,14 +22,15 @@ const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 
 /// Why it exited, or `None` if it did not. A program checks its settings without waiting for
 /// anything, so one that is waiting, for etcd or the API, has accepted them.
-pub async fn complaint(child: &Child, folder: &Path) -> io::Result<Option<String>> {
+pub async fn complaint(child: &Child, folder: &Path, state_dir: &Path) -> io::Result<Option<String>> {
     let mut output = tempfile::tempfile_in(folder)?;
     let mut command = tokio::process::Command::new(&child.program);
     // It is soon killed, and would spend a quarter of its time collecting garbage.
     command.args(&child.args).env_clear().env("GOGC", "off");
     command.envs(child.env.iter().map(|(name, secret)| (name, secret.expose())));
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).kill_on_drop(true);
-    isolation::confine(&mut command, folder)?;
+    // Where a relative path means what it will in a real start.
+    isolation::confine(&mut command, folder, state_dir)?;
     let mut process = command.spawn()?;
     let pid = Pid::from_raw(process.id().ok_or(io::ErrorKind::NotFound)?.cast_signed());
 

@@ -19,8 +19,9 @@ use tokio::process::Command;
 /// CAP_DAC_READ_SEARCH and CAP_NET_BIND_SERVICE.
 const KEPT_CAPABILITIES: [libc::c_ulong; 2] = [2, 10];
 
-/// If the host does not allow it, spawning fails.
-pub fn confine(command: &mut Command, writable: &Path) -> io::Result<()> {
+/// If the host does not allow it, spawning fails. It runs in `home` if it can, and otherwise in `writable`.
+pub fn confine(command: &mut Command, writable: &Path, home: &Path) -> io::Result<()> {
+    let home = CString::new(home.as_os_str().as_bytes())?;
     let (writable, filter) = (CString::new(writable.as_os_str().as_bytes())?, refuse_connections()?);
     // Root stays outside a user namespace, in which it could not read other users' files.
     let ids = (!geteuid().is_root())
@@ -38,6 +39,7 @@ pub fn confine(command: &mut Command, writable: &Path) -> io::Result<()> {
         put(c"/proc/sys/net/ipv4/ip_nonlocal_bind", "1")?;
         let _ = put(c"/proc/sys/net/ipv6/ip_nonlocal_bind", "1");
         freeze_mounts(&writable)?;
+        chdir(home.as_c_str()).or_else(|_| chdir(writable.as_c_str()))?;
         drop_capabilities()?;
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         // A read-only mount does not stop a connection to a socket on it, such as the live containerd's.
@@ -68,8 +70,7 @@ fn freeze_mounts(writable: &CStr) -> nix::Result<()> {
     mount(NOTHING, c"/", NOTHING, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NOTHING)?;
     mount(Some(writable), writable, NOTHING, MsFlags::MS_BIND, NOTHING)?;
     set_attributes(c"/", libc::MOUNT_ATTR_RDONLY, 0)?;
-    set_attributes(writable, 0, libc::MOUNT_ATTR_RDONLY)?;
-    chdir(writable)
+    set_attributes(writable, 0, libc::MOUNT_ATTR_RDONLY)
 }
 
 /// Of the mount at `path` and of all below it. Linux has this from 5.12.

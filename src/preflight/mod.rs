@@ -65,7 +65,31 @@ pub async fn examine(
     let obstacles = obstacles_beside_a_running_cluster(&plan);
     problems.extend(obstacles.into_iter().filter(|obstacle| is_as_given || obstacle.origin().is_some()));
     problems.extend(trial::judge_all(&sources, &facts, &plan).await);
+    let unreported =
+        |missing: &Diagnostic| problems.iter().all(|old| !old.is_error() || old.origin() != missing.origin());
+    problems.extend(missing_files(&plan).filter(unreported).collect::<Vec<_>>());
     Ok((Plan { warnings: refuse_errors(problems)?, ..plan }, facts))
+}
+
+/// Some files are read only once the API is there, which a trial never sees.
+fn missing_files(plan: &Plan) -> impl Iterator<Item = Diagnostic> {
+    let layout = &plan.cluster.layout;
+    let is_input = |name: &str| name.ends_with("-file") && !["log-file", "lock-file"].contains(&name);
+    let settings = plan
+        .children
+        .iter()
+        .flat_map(|child| &child.user_settings)
+        .filter(move |setting| is_input(&setting.name));
+    settings.filter_map(|setting| {
+        let path = layout
+            .root()
+            .join(setting.values.first().filter(|value| !value.is_empty() && !value.contains(','))?);
+        let will_be_written = path.starts_with(layout.generated()) || path.starts_with(layout.pki());
+        (!will_be_written && path.try_exists().is_ok_and(|exists| !exists)).then(|| {
+            Diagnostic::warning(format!("{} does not exist", path.display()))
+                .at(&setting.origin, "the component fails if it needs this file")
+        })
+    })
 }
 
 /// It holds its own ports, and may be running where we are not allowed to ask.

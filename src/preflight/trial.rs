@@ -3,7 +3,6 @@
 //! mistake hides no other.
 
 use std::io;
-use std::path::Path;
 
 use futures_util::future::{join_all, try_join_all};
 use tempfile::TempDir;
@@ -31,7 +30,7 @@ const ISOLATION: [&str; 6] = [
 pub struct Trial<'a> {
     sources: Sources,
     facts: &'a Facts,
-    real_state_dir: &'a Path,
+    real: &'a Layout,
     folder: TempDir,
 }
 
@@ -84,7 +83,7 @@ impl<'a> Trial<'a> {
     fn new(sources: &Sources, facts: &'a Facts, real: &'a Plan) -> Result<Self, Error> {
         let folder = tempfile::Builder::new().prefix("localkube-trial-").tempdir()?;
         let sources = sources.with([("", "state-dir", folder.path().to_string_lossy().as_ref().into())]);
-        let trial = Self { sources, facts, real_state_dir: real.cluster.layout.root(), folder };
+        let trial = Self { sources, facts, real: &real.cluster.layout, folder };
         let state = StateDir::open(Layout::new(trial.folder.path())).map_err(Error::failed)?;
         runtime::write_files(&trial.plan(&[])?, &state)?;
         Ok(trial)
@@ -106,13 +105,18 @@ impl<'a> Trial<'a> {
     ) -> io::Result<Option<(Child, Option<String>)>> {
         let mut children = self.plan(without).into_iter().flat_map(|plan| plan.children);
         let Some(child) = children.find(|child| child.component == component) else { return Ok(None) };
-        let complaint = attempt::complaint(&child, self.folder.path()).await?;
+        let complaint = attempt::complaint(&child, self.folder.path(), self.real.root()).await?;
         Ok(Some((child, complaint.map(|line| blame::without_wrapping(&line)))))
     }
 
-    /// A file in the state folder may be one that the start writes.
+    /// A file that is missing may be one that the start writes.
     fn is_artefact(&self, cause: &str) -> bool {
-        let folders = [self.real_state_dir, self.folder.path()];
+        let folders = [
+            self.real.generated(),
+            self.real.pki(),
+            self.real.admin_kubeconfig(),
+            self.folder.path().to_owned(),
+        ];
         ISOLATION.iter().any(|sign| cause.contains(sign))
             || folders.iter().any(|folder| cause.contains(folder.to_string_lossy().as_ref()))
     }

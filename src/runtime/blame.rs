@@ -10,7 +10,8 @@ pub fn without_wrapping(line: &str) -> String {
     let Some(value) = line.strip_prefix("\"command failed\" err=") else {
         return line.trim_start_matches("Error: ").trim_start_matches("error: ").to_owned();
     };
-    serde_json::from_str(value).unwrap_or_else(|_| value.trim_start_matches("< ").trim_end_matches(" >").to_owned())
+    serde_json::from_str(value)
+        .unwrap_or_else(|_| value.trim_start_matches("< ").trim_end_matches(" >").to_owned())
 }
 
 /// One for each part of `cause` that names a setting. `when` ends the title.

@@ -54,8 +54,26 @@ impl Exit {
             (None, Ending::Signal(Signal::SIGKILL | Signal::SIGTERM) | Ending::OutOfMemory) => {
                 Diagnostic::error(title)
             }
-            (None, _) => with_last_lines(Diagnostic::error(title), &self.tail),
+            (None, _) => match self.complaint(child) {
+                Some((cause, Some(origin))) => Diagnostic::error(title).at(origin, cause),
+                _ => with_last_lines(Diagnostic::error(title), &self.tail),
+            },
         }
+    }
+
+    pub fn last_error(&self, child: &Child) -> Option<String> {
+        let (cause, origin) = self.complaint(child)?;
+        Some(cause + &origin.map(|origin| format!(" ({origin})")).unwrap_or_default())
+    }
+
+    /// Why it gave up, if it did, and the setting that this names.
+    fn complaint<'a>(&self, child: &'a Child) -> Option<(String, Option<&'a Origin>)> {
+        let cause = blame::without_wrapping(
+            self.tail.cause().filter(|_| matches!(self.ending, Ending::Status(1..)))?,
+        );
+        let origin =
+            blame::named_settings(&child.user_settings, &cause).first().map(|setting| &setting.origin);
+        Some((cause, origin))
     }
 
     /// For a child that was never ready. The configuration is held to blame, which ends systemd's

@@ -74,6 +74,7 @@ pub fn status(
                 version: child.version.to_string(),
                 reason: reason(&condition),
                 last_exit: children.last_exit(component).map(|exit| exit.ending.to_string()),
+                last_error: children.last_exit(component).and_then(|exit| exit.last_error(child)),
                 usage: usage.unwrap_or_default(),
                 limits: (&child.limits).into(),
             };
@@ -84,6 +85,7 @@ pub fn status(
         summary: summary(supervisor, plan),
         pid: Some(std::process::id()),
         server: Some(plan.cluster.api.url()),
+        gateway: plan.gateway.as_ref().map(Into::into),
         cgroups: Some(children.cgroups.description.clone()),
         error: None,
         warnings: plan.warnings.iter().map(Diagnostic::summary).collect(),

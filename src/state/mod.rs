@@ -77,6 +77,9 @@ pub struct Stored {
     pub pod_cidr: Vec<IpNet>,
     /// Volumes are bound to it, so it must not follow the host's name.
     pub node_name: Option<String>,
+    /// Whether other ranges are allowed.
+    #[serde(skip)]
+    pub is_being_moved: bool,
 }
 
 impl Stored {

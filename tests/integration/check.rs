@@ -139,3 +139,23 @@ fn the_original_flags_leave_kubectls_alone() {
     fs::write(cluster.path("state/admin.kubeconfig"), "").unwrap();
     assert_has(&cluster.kubectl("--v=6 version --client").stderr, &["kubectl command headers"]);
 }
+
+#[test]
+fn a_file_is_looked_for_where_a_start_would() {
+    let mut cluster = Cluster::started();
+    fs::write(cluster.path("state/tokens.csv"), "token,user,1").unwrap();
+    cluster.configure("apiserver.args.token-auth-file = \"tokens.csv\"");
+    assert_eq!(cluster.localkube(&["check"]).stderr, "");
+    cluster.configure(&format!("apiserver.args.token-auth-file = {:?}", cluster.path("state/other.csv")));
+    assert_has(&cluster.localkube(&["check"]).fails(78), &["no such file"]);
+
+    // This controller reads its files only after the component has become ready.
+    cluster.configure("[controller-manager.args]\ncluster-signing-cert-file = \"/nope\"\ncluster-signing-key-file = \"/nope\"");
+    assert_has(&cluster.localkube(&["check"]).stderr, &["/nope does not exist"]);
+    cluster.end(nix::sys::signal::Signal::SIGTERM);
+    cluster.spawn(&[]);
+    wait_until("status has the cause and its line", || {
+        let said = cluster.localkube(&["status"]).stdout;
+        said.contains("/nope: no such file") && said.contains("10-test.toml:2")
+    });
+}

@@ -34,7 +34,9 @@ impl Tail {
         self.lines_since_error += 1;
         if line.level <= Level::Error && !line.continues && !self.is_fatal() {
             (self.worst, self.lines_since_error) = (Some((line.level, text.clone())), 0);
-        } else if let Some((_, worst)) = self.worst.as_mut().filter(|(_, worst)| line.continues && is_open(worst)) {
+        } else if let Some((_, worst)) =
+            self.worst.as_mut().filter(|(_, worst)| line.continues && is_open(worst))
+        {
             *worst += &format!(" {}", text.trim());
             self.lines_since_error = 0;
         }
@@ -154,7 +156,8 @@ mod tests {
 
     #[test]
     fn a_cause_over_several_lines_is_whole() {
-        let tail = Tail::of("E0102 15:04:05.0 1 a.go:1] \"command failed\" err=<\n\tfirst\n\tsecond\n >\n other");
+        let tail =
+            Tail::of("E0102 15:04:05.0 1 a.go:1] \"command failed\" err=<\n\tfirst\n\tsecond\n >\n other");
         assert_eq!(crate::runtime::blame::without_wrapping(tail.cause().unwrap()), "first second");
     }
 

@@ -10,7 +10,7 @@ fn plain_http_alone_from_an_old_command_line() {
     host.sh("/var/src/node/lan").ok();
     let flags = "--apiserver-insecure-address=0.0.0.0 --apiserver-insecure-port=8080 --apiserver-port=0 --generate-kubeconfig=true \
         --dns-domain=cluster.local --node-ip=192.0.2.2 --generate-certs=false --logtostderr=true --enable-dns=false \
-        --apiserver-name=minikube --v=1 --extra-config=kubelet.MaxPods=42 --extra-config=kubelet.CgroupDriver=cgroupfs";
+        --extra-config=kubelet.PodCIDR=10.180.0.0/16 --apiserver-name=minikube --v=1 --extra-config=kubelet.MaxPods=42 --extra-config=kubelet.CgroupDriver=cgroupfs";
     host.start_with_flags(flags);
     host.start_web();
     assert_has(
