@@ -107,6 +107,7 @@ if ! $has_systemd; then
 fi
 
 "${as_owner[@]}" install -D -m 644 -t /usr/lib/systemd/system "$source_dir/systemd/localkube.service"
+"${as_owner[@]}" install -D -m 644 -t /usr/lib/systemd/user "$source_dir"/systemd/localkube-pool.{socket,service}
 "${as_owner[@]}" install -d /etc/localkube.toml.d
 "${as_owner[@]}" install -D -m 644 -t /usr/share/localkube "$source_dir/etc/localkube.schema.json"
 [[ -e /etc/localkube.toml ]] || "${as_owner[@]}" install -m 644 "$source_dir/etc/localkube.toml" /etc/localkube.toml

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Each comes after those that it depends on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Component {
     Etcd,
     ApiServer,

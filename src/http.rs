@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes};
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::{Request, StatusCode, header};
+use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
+use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -24,7 +25,7 @@ use crate::state::KeyPairPaths;
 pub const BUFFER_BYTES: usize = 64 * 1024;
 const MAX_BODY_BYTES: usize = 1 << 20;
 
-type Connection = SendRequest<Empty<Bytes>>;
+type Connection = SendRequest<Full<Bytes>>;
 
 /// The files are read for each connection, so a renewed certificate is used at once.
 pub struct Tls<'a> {
@@ -45,6 +46,24 @@ impl Client {
         tls: Option<&Access>,
         path: &str,
     ) -> Result<(StatusCode, Bytes), BoxError> {
+        self.send(server, tls, (Method::GET, path), Bytes::new()).await
+    }
+
+    /// Any answer but success is an error.
+    pub async fn post(&mut self, to: &Access, path: &str, body: &Value) -> Result<Value, BoxError> {
+        match self.send(to.server, Some(to), (Method::POST, path), body.to_string().into()).await? {
+            (status, answer) if status.is_success() => Ok(serde_json::from_slice(&answer)?),
+            (status, answer) => Err(format!("{status}: {}", String::from_utf8_lossy(&answer)).into()),
+        }
+    }
+
+    async fn send(
+        &mut self,
+        server: Endpoint,
+        tls: Option<&Access>,
+        (method, path): (Method, &str),
+        body: Bytes,
+    ) -> Result<(StatusCode, Bytes), BoxError> {
         // Taken out, so that a request that fails or is given up takes its connection with it.
         let kept = self.connections.extract_if(.., |(to, _)| *to == server).next();
         let mut connection = match kept {
@@ -53,10 +72,12 @@ impl Client {
                 connect(server, tls.map(|Access { ca, client, .. }| Tls { ca, client: Some(client) })).await?
             }
         };
-        let request = Request::get(path)
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
             .header(header::HOST, server.socket().to_string())
             .header(header::USER_AGENT, concat!("localkube/", env!("CARGO_PKG_VERSION")))
-            .body(Empty::new())?;
+            .body(Full::new(body))?;
         connection.ready().await?;
         let (head, body) = connection.send_request(request).await?.into_parts();
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();

@@ -1,6 +1,7 @@
 //! Kubernetes as an ordinary systemd service.
 //!
 //! The interface is the `localkube` program; `docs/architecture.md` maps the modules behind it.
+//! Rust tests can get a control plane from [`testenv`].
 
 #![cfg_attr(
     not(test),
@@ -31,6 +32,7 @@ mod state;
 mod status;
 mod supervisor;
 mod systemd;
+pub mod testenv;
 
 pub use cli::main;
 

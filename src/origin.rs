@@ -44,6 +44,10 @@ impl Span {
 }
 
 impl Origin {
+    pub fn is_default(&self) -> bool {
+        *self == Self::Default
+    }
+
     pub fn is_flag(&self) -> bool {
         matches!(self, Self::Flag(_))
     }
@@ -76,6 +80,6 @@ impl<T> Sourced<T> {
     }
 
     pub fn is_default(&self) -> bool {
-        self.origin == Origin::Default
+        self.origin.is_default()
     }
 }

@@ -7,9 +7,10 @@ use super::setup;
 use crate::config::Flags;
 use crate::error::Error;
 use crate::preflight;
+use crate::runtime::block_on;
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
-    let plan = match setup::block_on(preflight::examine(&setup::sources(flags), preflight::stored)) {
+    let plan = match block_on(preflight::examine(&setup::sources(flags), preflight::stored)) {
         Ok((plan, _)) => plan,
         Err(error) => {
             print::problems(error.diagnostics(), format)?;

@@ -13,6 +13,7 @@ use crate::config::Flags;
 use crate::diagnostic::Diagnostic;
 use crate::doctor::{self, Diagnosis, bundle};
 use crate::error::Error;
+use crate::runtime::block_on;
 use crate::status::ComponentState;
 
 /// After the first, which is shown in full; two lines each fill a screen.
@@ -30,7 +31,7 @@ pub struct Options {
 pub fn run(flags: &Flags, Options { format, bundle }: Options) -> Result<ExitCode, Error> {
     let sources = setup::sources(flags);
     let diagnosis =
-        setup::block_on(async { Ok(doctor::diagnose(&sources, setup::find_cluster(flags).ok()).await) })?;
+        block_on(async { Ok(doctor::diagnose(&sources, setup::find_cluster(flags).ok()).await) })?;
     let is_well = !diagnosis.problems.iter().any(Diagnostic::is_error);
     let mut report = print::problems_as_json(&diagnosis.problems);
     if !format.json {
@@ -40,7 +41,7 @@ pub fn run(flags: &Flags, Options { format, bundle }: Options) -> Result<ExitCod
         let path = path.map_or_else(default_bundle, Ok)?;
         let plan = diagnosis.check.iter().map(|plan| ("plan.json", plan::as_json(plan)));
         let reports = plan.chain([("doctor.json", report.clone())]).collect();
-        setup::block_on(async { Ok(bundle::write(&path, &sources, &diagnosis, reports).await?) })?;
+        block_on(async { Ok(bundle::write(&path, &sources, &diagnosis, reports).await?) })?;
         if let Some(report) = report.as_object_mut().filter(|_| format.json) {
             report.insert("bundle".to_owned(), path.to_string_lossy().into());
         } else {

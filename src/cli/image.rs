@@ -9,6 +9,7 @@ use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host;
 use crate::node::{cri::Runtime, images};
+use crate::runtime::block_on;
 use crate::state::CONTAINERD_SOCKET;
 
 #[derive(clap::Subcommand)]
@@ -23,7 +24,7 @@ pub enum Command {
 pub fn run(flags: &Flags, Command::Import { file }: Command) -> Result<ExitCode, Error> {
     let ctr = host::locate("ctr", &setup::find_cluster(flags)?.bin_dirs.value).map_err(Error::refused)?;
     let file = if file == Path::new("-") { Path::new("/dev/stdin") } else { &file };
-    let names = setup::block_on(async {
+    let names = block_on(async {
         // ctr would wait ten seconds before saying so.
         Runtime::connect(Path::new(CONTAINERD_SOCKET)).await.map_err(|error| {
             let diagnostic = Diagnostic::error(format!("cannot reach localkube's containerd: {error}"));

@@ -18,7 +18,7 @@ pub struct Options {
 
 /// Becomes kubectl, so that its terminal, signals and exit status are its own.
 pub fn run(flags: &Flags, Options { args }: Options) -> Result<ExitCode, Error> {
-    let base = setup::find_cluster(flags)?;
+    let base = setup::find_nearest_cluster(flags)?;
     let (kubeconfig, _) = setup::admin_kubeconfig(&base)?;
     let kubectl = host::locate("kubectl", &base.bin_dirs.value).map_err(Error::refused)?;
     let error = Command::new(&kubectl).args(args).env("KUBECONFIG", kubeconfig).exec();

@@ -6,6 +6,7 @@ use super::{print, setup};
 use crate::config::Flags;
 use crate::error::Error;
 use crate::migrate;
+use crate::runtime::block_on;
 use crate::systemd::manager::Manager;
 
 #[derive(clap::Args)]
@@ -28,7 +29,7 @@ pub fn run(flags: &Flags, Options { undo }: Options) -> Result<ExitCode, Error> 
             String::from_iter(lines)
         ));
     }
-    setup::block_on(async {
+    block_on(async {
         let service = if setup::is_the_service(&base) { Manager::connect().await.ok() } else { None };
         // The work must go on even if nobody reads.
         migrate::migrate(&setup::sources(flags), service.as_ref(), |line| drop(print::text(&(line + "\n"))))

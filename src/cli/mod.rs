@@ -8,17 +8,20 @@ mod kubeconfig;
 mod kubectl;
 mod migrate_network;
 mod plan;
+mod pool;
 mod print;
 mod reset;
 mod run;
 mod setup;
 mod status;
+mod test;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{Flags, original};
+use crate::testenv::reaper;
 
 /// Kubernetes as an ordinary systemd service
 #[derive(Parser)]
@@ -49,14 +52,20 @@ enum Command {
     Status(print::Format),
     /// Look for what is wrong with the host and the cluster
     Doctor(doctor::Options),
-    /// Print the administrator's kubeconfig
-    Kubeconfig,
+    /// Print the administrator's kubeconfig, or make one for a user
+    Kubeconfig(kubeconfig::Options),
     /// Run kubectl on this cluster
     #[command(disable_help_flag = true)]
     Kubectl(kubectl::Options),
     /// Work with the node's container images
     #[command(subcommand)]
     Image(image::Command),
+    /// Run a command against a throwaway control plane
+    Test(test::Options),
+    /// Keep control planes warm for `test`
+    Pool(pool::Options),
+    #[command(name = reaper::COMMAND, hide = true)]
+    Reap { plane: std::path::PathBuf },
     /// Move the cluster to the ranges that the configuration now gives
     MigrateNetwork(migrate_network::Options),
     /// Delete the cluster and all that it has put on this host
@@ -77,7 +86,13 @@ pub fn main() -> ExitCode {
         Command::Config(command) => config::run(&flags, command),
         Command::Status(format) => status::run(&flags, format),
         Command::Doctor(options) => doctor::run(&flags, options),
-        Command::Kubeconfig => kubeconfig::run(&flags),
+        Command::Kubeconfig(options) => kubeconfig::run(&flags, options),
+        Command::Test(options) => test::run(&flags, options),
+        Command::Pool(options) => pool::run(&flags, options),
+        Command::Reap { plane } => {
+            reaper::stand_by(&plane);
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Kubectl(options) => kubectl::run(&flags, options),
         Command::Image(command) => image::run(&flags, command),
         Command::MigrateNetwork(options) => migrate_network::run(&flags, options),

@@ -9,10 +9,11 @@ use super::setup;
 use crate::config::Flags;
 use crate::error::Error;
 use crate::plan::{Child, Cluster, Plan};
+use crate::runtime::block_on;
 use crate::status::LimitsStatus;
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
-    let (plan, _) = setup::block_on(setup::plan(&setup::sources(flags).load()?))?;
+    let (plan, _) = block_on(setup::plan(&setup::sources(flags).load()?))?;
     print::diagnostics(&plan.warnings);
     if format.json { print::json(&as_json(&plan)) } else { print::text(&as_text(&plan)) }
 }

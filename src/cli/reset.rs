@@ -7,6 +7,7 @@ use super::{print, setup};
 use crate::config::Flags;
 use crate::error::Error;
 use crate::reset;
+use crate::runtime::block_on;
 use crate::state::Layout;
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub fn run(flags: &Flags, Options { yes }: Options) -> Result<ExitCode, Error> {
     let foreign_runtime =
         setup::sources(flags).load_leniently().ok().and_then(|loaded| loaded.config.containerd.endpoint);
 
-    setup::block_on(reset::reset(
+    block_on(reset::reset(
         &base,
         foreign_runtime.as_ref().map(|socket| socket.value.0.as_path()),
         setup::is_the_service(&base),

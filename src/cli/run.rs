@@ -9,9 +9,10 @@ use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
 use crate::host::user;
 use crate::preflight::{listeners, trial};
+use crate::runtime::block_on;
 use crate::runtime::{self, logs::Log, signals::Signals};
 use crate::state::{Layout, StateDir};
-use crate::systemd::notify;
+use crate::systemd::notify::Notifier;
 
 #[derive(clap::Args)]
 #[group(id = "run")]
@@ -23,10 +24,10 @@ pub struct Options {
 
 pub fn run(flags: &Flags, options: &Options) -> Result<ExitCode, Error> {
     let mut log = Log::start(options.quiet)?;
-    let result = setup::block_on(daemon(flags, &mut log));
+    let result = block_on(daemon(flags, &mut log));
     if let Err(error) = &result {
         error.diagnostics().iter().for_each(|diagnostic| log.diagnostic(diagnostic));
-        notify::status(&format!("failed: {}", error.summary()));
+        Notifier::SERVICE.status(&format!("failed: {}", error.summary()));
     }
     log.flush();
     Ok(result.map_or_else(|error| error.exit_code(), |()| ExitCode::SUCCESS))
@@ -34,10 +35,10 @@ pub fn run(flags: &Flags, options: &Options) -> Result<ExitCode, Error> {
 
 async fn daemon(flags: &Flags, log: &mut Log) -> Result<(), Error> {
     let (began, mut signals) = (Instant::now(), Signals::catch()?);
-    notify::status("starting: reading the configuration");
+    Notifier::SERVICE.status("starting: reading the configuration");
     let sources = setup::sources(flags);
     let loaded = sources.load().inspect_err(|error| record_refusal(flags, error))?;
-    notify::extend_timeout(loaded.config.timeouts.start);
+    Notifier::SERVICE.extend_timeout(loaded.config.timeouts.start);
     let state = open_state(&loaded.config)?;
     log.info(format!(
         "localkube {} is starting in {}",
@@ -59,7 +60,7 @@ async fn start(
     signals: &mut Signals,
     began: Instant,
 ) -> Result<(), Error> {
-    notify::status("starting: asking the components what they support");
+    Notifier::SERVICE.status("starting: asking the components what they support");
     let (plan, facts) = setup::plan(loaded).await?;
     plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
     refuse_errors(listeners::obstacles(&plan, |_| false))?;

@@ -8,13 +8,8 @@ use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host::{Facts, user};
 use crate::plan::Plan;
-use crate::preflight;
 use crate::state::{Layout, StateError};
-
-/// One thread: children must be spawned from a thread that lasts as long as the daemon.
-pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
-}
+use crate::{preflight, testenv};
 
 /// A control plane that is run without root is kept in its user's own folder.
 pub fn sources(flags: &Flags) -> Sources {
@@ -30,7 +25,7 @@ pub fn sources(flags: &Flags) -> Sources {
 pub async fn plan(Loaded { config, problems, .. }: &Loaded) -> Result<(Plan, Facts), Error> {
     let mut warnings = problems.clone();
     let stored = preflight::stored(&config.base, &mut warnings)?;
-    let facts = Facts::gather(config).await.map_err(|error| error.after(&warnings))?;
+    let facts = Facts::gather(config, &Default::default()).await.map_err(|error| error.after(&warnings))?;
     let plan = Plan::new(config, &facts, &stored).map_err(|error| error.after(&warnings))?;
     warnings.extend(plan.warnings);
     Ok((Plan { warnings, ..plan }, facts))
@@ -42,6 +37,18 @@ pub fn find_cluster(flags: &Flags) -> Result<Base, Error> {
         Some(own) => Sources::read(flags).with_default_state_dir(&own).load_base(),
         None => Sources::read(flags).load_base(),
     }
+}
+
+/// The same, except that within `localkube test` it is the test's. Not for commands that change a cluster.
+pub fn find_nearest_cluster(flags: &Flags) -> Result<Base, Error> {
+    let Some(test) = testenv::enclosing().filter(|_| !flags.name_a_cluster()) else {
+        return find_cluster(flags);
+    };
+    let bin = ("", "bin-dirs", test.bin().to_string_lossy().as_ref().into());
+    Sources::read_without_system_files(flags)
+        .with_default_state_dir(test.state().root())
+        .with_defaults([bin])
+        .load_base()
 }
 
 /// Whether `localkube.service` runs on this state folder.

@@ -13,11 +13,11 @@ use crate::state::{Layout, StateError};
 use crate::status::{ComponentStatus, GatewayStatus, State, Status};
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
-    let state_dir = setup::find_cluster(flags)?.state_dir;
+    let state_dir = setup::find_nearest_cluster(flags)?.state_dir;
     let status = control::find_status(&Layout::new(&state_dir.value))
         .map_err(|error| StateError::Io(error).explain(&state_dir.origin))?;
     // Whether or not it has been tried yet, this is what the next start will say.
-    if status.error.is_none() {
+    if status.error.is_none() && crate::testenv::enclosing().is_none() {
         setup::sources(flags).load().err().inspect(|error| print::diagnostics(error.diagnostics()));
     }
     if format.json { print::json(&status) } else { print::text(&as_text(&status)) }?;

@@ -19,9 +19,7 @@ pub async fn keep(api: Api, folder: PathBuf, reporter: Reporter) -> Failure {
     let client = api.client()?;
     let mut applied = BTreeSet::new();
     loop {
-        let present = folder::list(&folder, |name| {
-            [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending))
-        })?;
+        let present = folder::list(&folder, is_manifest)?;
         applied.retain(|stamp| present.contains(stamp));
         let mut problems = Vec::new();
         for stamp in present.into_iter().filter(|stamp| !applied.contains(stamp)).collect::<Vec<_>>() {
@@ -49,7 +47,11 @@ async fn apply_file(client: &Client, stamp: &Stamp) -> Vec<BoxError> {
     errors
 }
 
-fn read(stamp: &Stamp) -> Result<Vec<Value>, BoxError> {
+pub fn is_manifest(name: &str) -> bool {
+    [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending))
+}
+
+pub fn read(stamp: &Stamp) -> Result<Vec<Value>, BoxError> {
     if stamp.bytes > MAX_FILE_SIZE.as_u64() {
         return Err(format!("it is larger than {MAX_FILE_SIZE}").into());
     }

@@ -5,13 +5,16 @@ pub mod manifests;
 pub mod objects;
 pub mod raw;
 pub mod readdress;
+pub mod roles;
 pub mod storage;
 
 use std::fmt::Debug;
 use std::hash::Hash;
+use std::path::Path;
 use std::time::Duration;
 
 use futures_util::stream::{BoxStream, StreamExt};
+use kube::config::Kubeconfig;
 use kube::runtime::reflector::{self, Store};
 use kube::runtime::watcher::{self, Event};
 use kube::{Client, Resource};
@@ -33,7 +36,7 @@ impl Api {
         Self(plan.api.clone())
     }
 
-    fn client(&self) -> Result<Client, BoxError> {
+    pub fn client(&self) -> Result<Client, BoxError> {
         use rustls::pki_types::{CertificateDer, pem::PemObject};
         let Access { server, ca, client } = &self.0;
         let mut config = kube::Config::new(server.url().parse()?);
@@ -42,6 +45,14 @@ impl Api {
         config.auth_info.client_key = Some(client.key.to_string_lossy().into_owned());
         Ok(config.try_into()?)
     }
+}
+
+pub async fn client_of(kubeconfig: &Path) -> Result<Client, BoxError> {
+    let mut config =
+        kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default()).await?;
+    // The API is on this host, whatever the environment says of proxies.
+    config.proxy_url = None;
+    Ok(config.try_into()?)
 }
 
 /// A copy of all objects of a kind, kept up to date.

@@ -13,7 +13,7 @@ use crate::origin::Origin;
 pub struct Flags {
     /// Read PATH and PATH.d/*.toml [default: /etc/localkube.toml]
     #[arg(long, global = true, value_name = "PATH")]
-    pub(super) config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// What to run: "all", or "control-plane", which needs no root
     #[arg(long, global = true)]
     pub(super) role: Option<String>,
@@ -22,12 +22,16 @@ pub struct Flags {
     pub(super) state_dir: Option<String>,
     /// Look for the components here first; may be repeated
     #[arg(long, global = true, value_name = "DIR")]
-    pub(super) bin_dir: Vec<String>,
+    pub bin_dir: Vec<String>,
     #[arg(skip)]
     pub original: Given,
 }
 
 impl Flags {
+    pub fn name_a_cluster(&self) -> bool {
+        self.config.is_some() || self.state_dir.is_some() || self.original.names_a_folder()
+    }
+
     pub(super) fn fragment(&self, problems: &mut Vec<Diagnostic>) -> Fragment {
         let bin_dirs = self.bin_dir.iter().cloned().map(Value::String).collect();
         let given = [

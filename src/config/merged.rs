@@ -26,6 +26,10 @@ impl Merged {
         });
     }
 
+    pub fn without_origins(&self) -> String {
+        format!("{self:#}")
+    }
+
     pub fn values_mut(&mut self) -> impl Iterator<Item = (String, &mut Value)> {
         self.tables.iter_mut().flat_map(|(table, keys)| {
             keys.iter_mut().map(|(key, setting)| (super::keys::qualified(table, key), &mut setting.value))
@@ -40,7 +44,7 @@ impl Merged {
     }
 }
 
-/// Writes TOML, with each value's origin in a comment.
+/// Writes TOML, with each value's origin in a comment unless the format is `{:#}`.
 impl fmt::Display for Merged {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (table, keys) in &self.tables {
@@ -50,7 +54,8 @@ impl fmt::Display for Merged {
             for (key, Sourced { value, origin }) in keys {
                 let bare = key.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'));
                 let key = if bare { key.clone() } else { Value::String(key.clone()).to_string() };
-                writeln!(f, "{:<39} # {origin}", format!("{key} = {value}"))?;
+                let line = format!("{key} = {value}");
+                if f.alternate() { writeln!(f, "{line}") } else { writeln!(f, "{line:<39} # {origin}") }?;
             }
         }
         Ok(())

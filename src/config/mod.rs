@@ -24,6 +24,6 @@ pub use flags::Flags;
 pub use net::{DnsName, Ranges, San};
 pub use node::{Registry, RegistryHost};
 pub use process::{Arg, FlagName, Limits, Process, Secret};
-pub use settings::{Base, Config, Role, Server, Timeouts};
+pub use settings::{Base, Config, Role, Server, Throwaway, Timeouts};
 pub use sources::{Loaded, Sources, schema};
 pub use value::{FromValue, Value};

@@ -114,6 +114,14 @@ impl Given {
         Self(given)
     }
 
+    pub fn add_extra_config(&mut self, setting: String) {
+        self.0.push(("extra-config", setting));
+    }
+
+    pub(super) fn names_a_folder(&self) -> bool {
+        self.values("localkube-directory").next().is_some()
+    }
+
     pub fn asks_for_version(&self) -> bool {
         self.values(SHOW_VERSION).last().is_some_and(|value| go_bool(value) == Some(true))
     }

@@ -35,6 +35,14 @@ pub struct Config {
     pub manifests: Folder,
     pub storage: bool,
     pub load_balancer: bool,
+    /// For a test's control plane. No file can set it.
+    pub throwaway: Option<Throwaway>,
+}
+
+#[derive(Debug)]
+pub struct Throwaway {
+    /// The only components that it has.
+    pub programs: BTreeMap<Component, PathBuf>,
 }
 
 /// The top-level keys, which say what runs and where it is.
@@ -131,6 +139,7 @@ impl Config {
                 "Gives LoadBalancer Services the node's address",
                 switch,
             )?,
+            throwaway: None,
         })
     }
 
@@ -141,6 +150,7 @@ impl Config {
     /// Those that are to run.
     pub fn components(&self) -> impl Iterator<Item = Component> {
         Component::all().filter(|component| match component {
+            _ if self.throwaway.as_ref().is_some_and(|test| !test.programs.contains_key(component)) => false,
             Component::Containerd => self.has_own_runtime(),
             other => self.has_node() || Component::CONTROL_PLANE.contains(other),
         })

@@ -11,9 +11,12 @@ use super::value::{Entry, Value};
 use super::{files, node};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
-use crate::origin::Origin;
+use crate::origin::{Origin, SourceFile};
 
 const SYSTEM_STATE_DIR: &str = "/var/lib/localkube";
+
+/// One of localkube's own: its table, key and value.
+type Setting<'a> = (&'a str, &'a str, Value);
 
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
@@ -36,21 +39,37 @@ impl Sources {
     pub fn read(flags: &Flags) -> Self {
         let mut sources = Self::default();
         sources.layers = files::read(flags.config.as_deref(), &mut sources.file_problems);
-        sources.layers.push(flags.fragment(&mut sources.flag_problems));
-        sources
+        sources.with_flags(flags)
     }
 
-    pub fn with_default_state_dir(mut self, folder: &Path) -> Self {
-        self.layers.insert(0, Fragment { entries: vec![state_dir(folder)] });
+    /// Reads files only if `--config` names one.
+    pub fn read_without_system_files(flags: &Flags) -> Self {
+        if flags.config.is_some() { Self::read(flags) } else { Self::default().with_flags(flags) }
+    }
+
+    pub fn of_text(name: &str, text: String) -> Result<Self, Error> {
+        let layer = Fragment::parse(SourceFile { path: name.into(), text }).map_err(Error::refused)?;
+        Ok(Self { layers: vec![layer], ..Self::default() })
+    }
+
+    fn with_flags(mut self, flags: &Flags) -> Self {
+        self.layers.push(flags.fragment(&mut self.flag_problems));
         self
     }
 
-    /// With settings of localkube's own on top, each as its table, key and value.
-    pub fn with<'a>(&self, settings: impl IntoIterator<Item = (&'a str, &'a str, Value)>) -> Self {
-        let entries =
-            settings.into_iter().map(|(table, key, value)| Entry::new(table, key, value, &Origin::Default));
+    pub fn with_default_state_dir(self, folder: &Path) -> Self {
+        self.with_defaults([state_dir(folder)])
+    }
+
+    pub fn with_defaults<'a>(mut self, settings: impl IntoIterator<Item = Setting<'a>>) -> Self {
+        self.layers.insert(0, own_layer(settings));
+        self
+    }
+
+    /// With settings that outrank the user's.
+    pub fn with<'a>(&self, settings: impl IntoIterator<Item = Setting<'a>>) -> Self {
         let mut sources = self.clone();
-        sources.layers.push(Fragment { entries: entries.collect() });
+        sources.layers.push(own_layer(settings));
         sources
     }
 
@@ -95,7 +114,7 @@ impl Sources {
 
     pub(super) fn interpret(&self) -> Result<(Config, Findings), Error> {
         let mut defaults = Fragment::built_in(include_str!("defaults.toml")).map_err(Error::Failed)?;
-        defaults.entries.push(state_dir(Path::new(SYSTEM_STATE_DIR)));
+        defaults.entries.extend(own_layer([state_dir(Path::new(SYSTEM_STATE_DIR))]).entries);
         let problems = [self.file_problems.as_slice(), &self.flag_problems].concat();
         let mut findings = Findings { problems, ..Findings::default() };
         let config = Table::read(std::iter::once(&defaults).chain(&self.layers), &mut findings, Config::read);
@@ -108,8 +127,13 @@ pub fn schema() -> Result<serde_json::Value, Error> {
     Ok(super::schema::document(&findings.keys.valid, &findings.merged))
 }
 
-fn state_dir(folder: &Path) -> Entry {
-    Entry::new("", "state-dir", folder.to_string_lossy().as_ref().into(), &Origin::Default)
+fn state_dir(folder: &Path) -> Setting<'static> {
+    ("", "state-dir", folder.to_string_lossy().as_ref().into())
+}
+
+fn own_layer<'a>(settings: impl IntoIterator<Item = Setting<'a>>) -> Fragment {
+    let entry = |(table, key, value)| Entry::new(table, key, value, &Origin::Default);
+    Fragment { entries: settings.into_iter().map(entry).collect() }
 }
 
 /// Warns, since one file may well serve for both roles.

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 use serde_json::{Value, json};
 
 use crate::chore::BoxError;
-use crate::cluster::describe;
 use crate::cluster::raw::{self, items, name, text};
+use crate::cluster::{client_of, describe};
 use crate::diagnostic::Diagnostic;
 use crate::state::Layout;
 
@@ -28,11 +27,7 @@ impl Survey {
     /// Through the user's kubeconfig, which follows what runs even if the files have been edited since.
     pub async fn take(layout: &Layout) -> Result<Self, String> {
         let work = async {
-            let kubeconfig = Kubeconfig::read_from(layout.admin_kubeconfig())?;
-            let mut config =
-                Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-            config.proxy_url = None;
-            let client = &Client::try_from(config)?;
+            let client = &client_of(&layout.admin_kubeconfig()).await?;
             let pods = format!("/api/v1/pods?limit={MOST_PODS}");
             let (nodes, pods, api_services, dead_webhooks) = tokio::try_join!(
                 raw::list(client, "/api/v1/nodes"),

@@ -14,7 +14,14 @@ pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Stamp {
     pub path: PathBuf,
     pub bytes: u64,
-    modified: SystemTime,
+    pub modified: SystemTime,
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let metadata = fs_err::metadata(path)?;
+        Ok(Self { path: path.to_owned(), bytes: metadata.len(), modified: metadata.modified()? })
+    }
 }
 
 /// The files whose names are `wanted`, in name order and without hidden ones.
@@ -28,12 +35,8 @@ pub fn list(folder: &Path, wanted: impl Fn(&str) -> bool) -> io::Result<Vec<Stam
         let (name, path) =
             entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))?;
         // A file may go while we look.
-        if let Some(metadata) = path
-            .metadata()
-            .ok()
-            .filter(|metadata| metadata.is_file() && !name.starts_with('.') && wanted(&name))
-        {
-            stamps.push(Stamp { path, bytes: metadata.len(), modified: metadata.modified()? });
+        if path.is_file() && !name.starts_with('.') && wanted(&name) {
+            stamps.extend(Stamp::of(&path));
         }
     }
     stamps.sort();

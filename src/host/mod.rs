@@ -1,5 +1,6 @@
 //! What is observed on the host. Nothing here changes it.
 
+pub mod cache;
 pub mod folder;
 mod help;
 pub mod network;
@@ -16,7 +17,7 @@ pub use help::{Help, Takes};
 use network::HostNetwork;
 pub use node::{Firewall, NodeFacts, PROXY_VARIABLES, RuntimeFacts};
 pub use programs::Program;
-pub use search::locate;
+pub use search::{locate, missing_folders};
 
 use crate::component::Component;
 use crate::config::{Config, DnsName};
@@ -35,10 +36,10 @@ pub struct Facts {
 
 impl Facts {
     /// Names every missing prerequisite at once.
-    pub async fn gather(config: &Config) -> Result<Self, Error> {
+    pub async fn gather(config: &Config, cache: &cache::Cache) -> Result<Self, Error> {
         let mut problems = Vec::new();
         let (programs, network) =
-            tokio::join!(programs::inspect_all(config, &mut problems), HostNetwork::read());
+            tokio::join!(programs::inspect_all(config, cache, &mut problems), HostNetwork::read());
         let node =
             if config.has_node() { Some(NodeFacts::gather(config, &mut problems).await) } else { None };
         refuse_errors(problems)?;

@@ -8,7 +8,9 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use semver::Version;
 
-use super::{Help, locate};
+use super::cache::Cache;
+use super::folder::Stamp;
+use super::{Help, locate, missing_folders};
 use crate::component::Component;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
@@ -23,13 +25,13 @@ pub struct Program {
     pub unknown_gates: BTreeMap<String, String>,
 }
 
-pub async fn inspect_all(config: &Config, problems: &mut Vec<Diagnostic>) -> BTreeMap<Component, Program> {
-    let bin_dirs = &config.base.bin_dirs;
-    for dir in bin_dirs.value.iter().filter(|dir| !dir.is_dir()) {
-        let label = format!("{} is not a folder", dir.display());
-        problems.push(Diagnostic::error("invalid value for `bin-dirs`").at(&bin_dirs.origin, label));
-    }
-    let results = join_all(config.components().map(|component| inspect(component, config))).await;
+pub async fn inspect_all(
+    config: &Config,
+    cache: &Cache,
+    problems: &mut Vec<Diagnostic>,
+) -> BTreeMap<Component, Program> {
+    problems.extend(missing_folders(&config.base.bin_dirs));
+    let results = join_all(config.components().map(|component| inspect(component, config, cache))).await;
     let programs = config.components().zip(results);
     programs
         .filter_map(|(component, result)| {
@@ -38,17 +40,27 @@ pub async fn inspect_all(config: &Config, problems: &mut Vec<Diagnostic>) -> BTr
         .collect()
 }
 
-async fn inspect(component: Component, config: &Config) -> Result<Program, Diagnostic> {
-    let path = locate(component.program(), &config.base.bin_dirs.value)?;
+async fn inspect(component: Component, config: &Config, cache: &Cache) -> Result<Program, Diagnostic> {
+    let chosen = config.throwaway.as_ref().and_then(|test| test.programs.get(&component)).cloned();
+    let path = chosen.map_or_else(|| locate(component.program(), &config.base.bin_dirs.value), Ok)?;
     let patience = config.timeouts.start;
-    let (version, help) =
-        tokio::try_join!(ask(&path, &["--version"], patience), ask(&path, &["--help"], patience))?;
-    let version = parse_version(&version).ok_or_else(|| {
+    // A small file is a script, whose answers can change while it does not.
+    let key = Stamp::of(&path).ok().filter(|stamp| stamp.bytes > 1 << 20).map(|stamp| ("answers", stamp));
+    let remembered: Option<(String, String)> = key.as_ref().and_then(|key| cache.get(key));
+    let is_new = remembered.is_none();
+    let answers = match remembered {
+        Some(answers) => answers,
+        None => tokio::try_join!(ask(&path, &["--version"], patience), ask(&path, &["--help"], patience))?,
+    };
+    let (version, help) = (&answers.0, Help::parse(&answers.1));
+    let version = parse_version(version).ok_or_else(|| {
         let said = version.lines().next().unwrap_or("nothing");
         Diagnostic::error(format!("{} does not tell its version", path.display()))
             .note(format!("to --version it said: {said}"))
     })?;
-    let help = Help::parse(&help);
+    if let Some(key) = key.filter(|_| is_new && help.flags().next().is_some()) {
+        cache.put(&key, &answers);
+    }
     // `--help` leaves out what is hidden, deprecated or locked, so only the program's own parser can tell.
     let flags =
         config.process(component).args.keys().map(|flag| flag.as_str()).filter(|flag| !help.lists(flag));

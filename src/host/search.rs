@@ -7,12 +7,20 @@ use nix::unistd::{AccessFlags, access};
 
 use super::user;
 use crate::diagnostic::Diagnostic;
+use crate::origin::Sourced;
 
 /// Where the installer puts the components.
 const SYSTEM_COMPONENTS_DIR: &str = "/usr/local/lib/localkube/bin";
 /// Searched after PATH, which for a user often lacks the first two.
 const DISTRIBUTION_DIRS: [&str; 5] =
     ["/usr/sbin", "/sbin", "/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
+
+pub fn missing_folders(bin_dirs: &Sourced<Vec<PathBuf>>) -> impl Iterator<Item = Diagnostic> {
+    bin_dirs.value.iter().filter(|dir| !dir.is_dir()).map(|dir| {
+        Diagnostic::error("invalid value for `bin-dirs`")
+            .at(&bin_dirs.origin, format!("{} is not a folder", dir.display()))
+    })
+}
 
 pub fn locate(name: &str, bin_dirs: &[PathBuf]) -> Result<PathBuf, Diagnostic> {
     let mut own_dirs = bin_dirs.to_vec();

@@ -21,6 +21,11 @@ const LIFETIME: Duration = Duration::days(365);
 const RENEW_BEFORE: Duration = Duration::days(270);
 
 pub fn issue(paths: &KeyPairPaths, leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(), PkiError> {
+    let (certificate, key) = make(leaf, ca, now)?;
+    authority::save(paths, &certificate, &key)
+}
+
+pub fn make(leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(Vec<u8>, KeyPair), PkiError> {
     let mut params = authority::params(&leaf.user, now, LIFETIME)?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.use_authority_key_identifier_extension = true;
@@ -39,7 +44,7 @@ pub fn issue(paths: &KeyPairPaths, leaf: &Leaf, ca: &Ca, now: OffsetDateTime) ->
     }
     let key = authority::new_key()?;
     let certificate = params.signed_by(&key, &ca.issuer)?;
-    authority::save(paths, &with_groups(certificate.der(), &leaf.groups, ca.issuer.key())?, &key)
+    Ok((with_groups(certificate.der(), &leaf.groups, ca.issuer.key())?, key))
 }
 
 /// A leaf costs nothing to replace, so whatever is wrong with its files, the answer is just no.

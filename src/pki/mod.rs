@@ -8,6 +8,7 @@ mod roots;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod user;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use roots::Roots;
 use serde_json::json;
 pub use summary::{Summary, summaries, summary};
 use time::OffsetDateTime;
+pub use user::kubeconfig_for;
 
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
@@ -91,9 +93,11 @@ pub fn reconcile<'a>(
 }
 
 fn write_yaml(path: &Path, document: &serde_json::Value) -> Result<(), PkiError> {
+    Ok(files::write(path, to_yaml(document)?)?)
+}
+
+fn to_yaml(document: &serde_json::Value) -> Result<String, PkiError> {
     // One line a value, which is what scripts that read a kubeconfig expect.
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
-    let text = serde_saphyr::to_string_with_options(document, options)
-        .map_err(|error| PkiError::Yaml(error.to_string()))?;
-    Ok(files::write(path, &text)?)
+    serde_saphyr::to_string_with_options(document, options).map_err(|error| PkiError::Yaml(error.to_string()))
 }

@@ -18,6 +18,7 @@ mod probe;
 mod safeguards;
 #[cfg(test)]
 pub mod tests;
+mod throwaway;
 
 use std::path::PathBuf;
 
@@ -57,6 +58,8 @@ pub struct Plan {
     /// What the state folder must remember once this plan has put data in it.
     pub to_store: Stored,
     pub timeouts: Timeouts,
+    /// A test's, whose data nobody will miss.
+    pub is_throwaway: bool,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -113,7 +116,7 @@ impl Plan {
         let api = wanted.access(&cluster, &cluster.api.tls, Leaf::daemon());
         let Wanted { leaves, kubeconfigs, files, objects } = wanted;
         let (addons, to_store) = (Addons::resolve(config, facts, &cluster), cluster.to_store(stored));
-        let plan = Self {
+        let mut plan = Self {
             cluster,
             children,
             leaves,
@@ -125,11 +128,15 @@ impl Plan {
             addons,
             to_store,
             timeouts: config.timeouts,
+            is_throwaway: config.throwaway.is_some(),
             warnings: Vec::new(),
         };
         problems.extend(listener::clashes(
             &plan.listeners().map(|(name, _, listener)| (name, listener)).collect::<Vec<_>>(),
         ));
+        if plan.is_throwaway {
+            problems.extend(throwaway::adapt(&mut plan));
+        }
         Ok((plan, problems))
     }
 

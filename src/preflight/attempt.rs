@@ -11,7 +11,7 @@ use procfs::process::{Process, Task};
 
 use super::isolation;
 use crate::plan::Child;
-use crate::runtime::logs::Tail;
+use crate::runtime::{die_with_this_thread, logs::Tail};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// How many looks in a row must find every thread asleep.
@@ -31,6 +31,7 @@ pub async fn complaint(child: &Child, folder: &Path, state_dir: &Path) -> io::Re
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).kill_on_drop(true);
     // Where a relative path means what it will in a real start.
     isolation::confine(&mut command, folder, state_dir)?;
+    die_with_this_thread(&mut command);
     let mut process = command.spawn()?;
     let pid = Pid::from_raw(process.id().ok_or(io::ErrorKind::NotFound)?.cast_signed());
 

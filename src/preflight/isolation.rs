@@ -10,7 +10,6 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::{chdir, getegid, geteuid, setsid, write};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -41,7 +40,7 @@ pub fn confine(command: &mut Command, writable: &Path, home: &Path) -> io::Resul
         freeze_mounts(&writable)?;
         chdir(home.as_c_str()).or_else(|_| chdir(writable.as_c_str()))?;
         drop_capabilities()?;
-        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+
         // A read-only mount does not stop a connection to a socket on it, such as the live containerd's.
         seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
     };

@@ -35,7 +35,7 @@ pub async fn examine(
 ) -> Result<(Plan, Facts), Error> {
     let Loaded { config, mut problems, .. } = sources.load_leniently()?;
     let stored = stored(&config.base, &mut problems).map_err(|error| error.after(&problems))?;
-    let facts = Facts::gather(&config).await.map_err(|error| error.after(&problems))?;
+    let facts = Facts::gather(&config, &Default::default()).await.map_err(|error| error.after(&problems))?;
 
     let (mut sources, mut config) = (sources.clone(), config);
     let mut is_first_round = true;

@@ -21,7 +21,7 @@ use crate::plan::Plan;
 use crate::state::{Layout, StateDir};
 use crate::supervisor::{Action, Condition, Event, News, Phase, Restart, Spec, StartFailure, Supervisor};
 use crate::systemd::manager::Manager;
-use crate::systemd::notify;
+use crate::systemd::notify::Notifier;
 
 pub struct Executor<'a> {
     pub plan: &'a Plan,
@@ -29,6 +29,7 @@ pub struct Executor<'a> {
     pub log: &'a mut Log,
     pub children: Children,
     pub chores: Chores,
+    pub notify: Notifier,
     pub began: Instant,
     pub drain: JoinSet<()>,
     pub tell_started: Option<oneshot::Sender<()>>,
@@ -49,10 +50,10 @@ impl Executor<'_> {
         });
         let mut supervisor = Supervisor::new(specs, self.plan.timeouts, Instant::now());
         let mut status_requests = control::serve(self.state)?;
-        let watchdog = notify::watchdog_interval();
+        let watchdog = self.notify.watchdog_interval();
         let mut feed_at = watchdog.map(|_| Instant::now());
         let (mut outcome, mut published) = (Ok(()), String::new());
-        notify::extend_timeout(self.plan.timeouts.start);
+        self.notify.extend_timeout(self.plan.timeouts.start);
 
         while !supervisor.is_finished() {
             let event = tokio::select! {
@@ -76,7 +77,7 @@ impl Executor<'_> {
                 },
                 // From here and no other thread, so that systemd notices if this loop is stuck.
                 () = sleep_until(feed_at) => {
-                    notify::feed_watchdog();
+                    self.notify.feed_watchdog();
                     feed_at = watchdog.map(|interval| Instant::now() + interval);
                     continue;
                 }
@@ -89,7 +90,7 @@ impl Executor<'_> {
             // Ahead of READY=1, so that whoever wakes on it reads the line that goes with it.
             let summary = overview::summary(&supervisor, self.plan);
             if summary != published {
-                notify::status(&summary);
+                self.notify.status(&summary);
                 published = summary;
             }
             for action in actions {
@@ -148,7 +149,7 @@ impl Executor<'_> {
 
     fn tell(&mut self, news: News<Component>) -> Result<(), Error> {
         match news {
-            News::Progress => notify::extend_timeout(self.plan.timeouts.start),
+            News::Progress => self.notify.extend_timeout(self.plan.timeouts.start),
             News::ChildReady { id, recovered: true, .. } => self.log.info(format!("{id} is ready again")),
             News::ChildReady { id, since_spawn, .. } => {
                 self.log.info(format!("{id} is ready after {}", seconds(since_spawn)));
@@ -167,13 +168,14 @@ impl Executor<'_> {
                 );
             }
             News::ChildLost { id, restart } => self.tell_crash(id, restart),
+            News::ChildSlowToStop(_) if self.plan.is_throwaway => {}
             News::ChildSlowToStop(id) => self.log.warning(format!("{id} has not exited in time; killing it")),
             News::ChildStopped(id) => self.log.info(format!("stopped {id}")),
             News::Started => {
                 let (url, took) = (self.plan.cluster.api.url(), seconds(self.began.elapsed()));
                 self.log.info(format!("the cluster is ready after {took}; the API is at {url}"));
                 self.tell_started.take().map(|started| started.send(()));
-                if let Err(error) = notify::ready() {
+                if let Err(error) = self.notify.ready() {
                     self.log.write(
                         Level::Error,
                         format!("cannot tell systemd that the cluster is ready: {error}"),
@@ -183,9 +185,9 @@ impl Executor<'_> {
             News::StartFailed(failure) => return Err(self.explain(failure)),
             News::Stopping => {
                 self.log.info("stopping");
-                notify::stopping();
+                self.notify.stopping();
                 let children: Duration = self.plan.children.iter().map(|child| child.stop_timeout).sum();
-                notify::extend_timeout(children + 2 * (self.plan.timeouts.pod_stop + pods::TEARDOWN));
+                self.notify.extend_timeout(children + 2 * (self.plan.timeouts.pod_stop + pods::TEARDOWN));
             }
         }
         Ok(())

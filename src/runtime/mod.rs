@@ -22,6 +22,7 @@ use children::Children;
 use chores::Chores;
 use executor::Executor;
 use logs::Log;
+pub use process::die_with_this_thread;
 use time::OffsetDateTime;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -30,7 +31,13 @@ use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::plan::Plan;
 use crate::state::{self, StateDir, files};
+use crate::systemd::notify::Notifier;
 use crate::{gateway, node, pki};
+
+/// One thread: children must be spawned from a thread that lasts as long as the daemon.
+pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
 
 /// Wakes when the cluster is first ready.
 pub type Started = oneshot::Receiver<()>;
@@ -75,6 +82,7 @@ pub async fn run(
         log,
         children,
         chores,
+        notify: Notifier { is_on: !plan.is_throwaway },
         began,
         drain: JoinSet::new(),
         tell_started: Some(tell_started),

@@ -33,7 +33,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Must be called on the main thread: the child dies with the thread that spawned it.
+    /// The child dies with the thread that spawned it.
     pub fn spawn(
         child: &Child,
         folder: &Path,
@@ -101,20 +101,29 @@ fn command(child: &Child, folder: &Path, cgroup: Option<&Cgroup>, output: PipeWr
     command.envs(child.env.iter().map(|(name, secret)| (name, secret.expose())));
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
 
-    let (doors, daemon) = (cgroup.map(Cgroup::doors).transpose()?.unwrap_or_default(), getpid());
+    die_with_this_thread(&mut command);
+
+    let doors = cgroup.map(Cgroup::doors).transpose()?.unwrap_or_default();
     let before_exec = move || {
         // Its own session, so that Ctrl-C reaches the daemon alone and the stop keeps its order.
         setsid()?;
-        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-        if getppid() != daemon {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        }
         doors.iter().try_for_each(|mut door| door.write_all(b"0"))
     };
-    // SAFETY: between fork and exec the closure makes only the system calls setsid, prctl, getppid
-    // and write, on descriptors that are already open. It neither allocates nor takes a lock.
+    // SAFETY: between fork and exec the closure makes only the system calls setsid and write, on
+    // descriptors that are already open. It neither allocates nor takes a lock.
     unsafe { command.pre_exec(before_exec) };
     Ok(command)
+}
+
+/// The thread is the one that spawns it.
+pub fn die_with_this_thread(command: &mut Command) {
+    let parent = getpid();
+    let before_exec = move || {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        if getppid() == parent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    };
+    // SAFETY: between fork and exec the closure makes only the system calls prctl and getppid.
+    unsafe { command.pre_exec(before_exec) };
 }
 
 /// Signals go through here because only the reaper knows that the pid is still the child's.

@@ -10,7 +10,9 @@ pub enum Request {
 }
 
 /// One that arrives before anybody asks is kept.
-pub struct Signals {
+pub struct Signals(Option<Caught>);
+
+struct Caught {
     terminate: Signal,
     interrupt: Signal,
     hangup: Signal,
@@ -18,18 +20,24 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        Ok(Self {
+        Ok(Self(Some(Caught {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
             hangup: signal(SignalKind::hangup())?,
-        })
+        })))
+    }
+
+    /// For a cluster in a process whose signals are another's business.
+    pub fn none() -> Self {
+        Self(None)
     }
 
     pub async fn next(&mut self) -> Request {
+        let Some(caught) = &mut self.0 else { return std::future::pending().await };
         tokio::select! {
-            _ = self.terminate.recv() => Request::Stop,
-            _ = self.interrupt.recv() => Request::Stop,
-            _ = self.hangup.recv() => Request::Reload,
+            _ = caught.terminate.recv() => Request::Stop,
+            _ = caught.interrupt.recv() => Request::Stop,
+            _ = caught.hangup.recv() => Request::Reload,
         }
     }
 }

@@ -177,7 +177,7 @@ pub fn lock_node() -> Result<fs_err::File, StateError> {
 }
 
 /// The kernel drops the lock with the process, so a crash never leaves a stale one.
-fn lock(folder: &Path) -> Result<fs_err::File, StateError> {
+pub fn lock(folder: &Path) -> Result<fs_err::File, StateError> {
     let path = Layout::new(folder).lock();
     let mut file = fs_err::OpenOptions::new().append(true).create(true).open(&path)?;
     match file.file().try_lock() {

@@ -195,8 +195,11 @@ impl<Id: Copy + PartialEq> Child<Id> {
         match &mut self.life {
             Life::Down { .. } => self.life = Life::Stopped,
             Life::Running(_) if !is_needed => {
-                let patience =
-                    if self.ready_at.is_some() { self.spec.stop_timeout } else { STARTING_STOP_TIMEOUT };
+                let patience = if self.ready_at.is_some() {
+                    self.spec.stop_timeout
+                } else {
+                    self.spec.stop_timeout.min(STARTING_STOP_TIMEOUT)
+                };
                 self.life = Life::Signalled { kill_at: Some(now + patience) };
                 actions.push(Action::Terminate(id));
             }

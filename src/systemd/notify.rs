@@ -5,38 +5,52 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-pub fn ready() -> io::Result<()> {
-    sd_notify::notify(&[NotifyState::Ready])
+/// Silent for a cluster that is not this process's service, though the process may be some service.
+#[derive(Clone, Copy)]
+pub struct Notifier {
+    pub is_on: bool,
 }
 
-/// The line that `systemctl status` shows.
-pub fn status(text: &str) {
-    // A line break would begin another assignment, and systemd drops a message over 4 KiB whole.
-    let line: String = text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(900).collect();
-    send(NotifyState::Status(&line));
-}
+impl Notifier {
+    pub const SERVICE: Self = Self { is_on: true };
 
-/// Asks for the start or stop under way to be given at least `more` from now.
-pub fn extend_timeout(more: Duration) {
-    // So that our own timeouts, which come with a reason, fire before systemd's.
-    let more = more + Duration::from_secs(10);
-    send(NotifyState::ExtendTimeoutUsec(more.as_micros().try_into().unwrap_or(u32::MAX)));
-}
+    pub fn ready(self) -> io::Result<()> {
+        self.try_send(NotifyState::Ready)
+    }
 
-pub fn stopping() {
-    send(NotifyState::Stopping);
-}
+    /// The line that `systemctl status` shows.
+    pub fn status(self, text: &str) {
+        // A line break would begin another assignment, and systemd drops a message over 4 KiB whole.
+        let line: String = text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(900).collect();
+        self.send(NotifyState::Status(&line));
+    }
 
-/// How often [`feed_watchdog`] must be called, if the unit has a watchdog.
-pub fn watchdog_interval() -> Option<Duration> {
-    sd_notify::watchdog_enabled().map(|timeout| (timeout / 3).max(Duration::from_millis(1)))
-}
+    /// Asks for the start or stop under way to be given at least `more` from now.
+    pub fn extend_timeout(self, more: Duration) {
+        // So that our own timeouts, which come with a reason, fire before systemd's.
+        let more = more + Duration::from_secs(10);
+        self.send(NotifyState::ExtendTimeoutUsec(more.as_micros().try_into().unwrap_or(u32::MAX)));
+    }
 
-pub fn feed_watchdog() {
-    send(NotifyState::Watchdog);
-}
+    pub fn stopping(self) {
+        self.send(NotifyState::Stopping);
+    }
 
-/// A lost message is no reason to stop a cluster; systemd's own timeouts deal with lasting silence.
-fn send(state: NotifyState) {
-    let _ = sd_notify::notify(&[state]);
+    /// How often [`Self::feed_watchdog`] must be called, if the unit has a watchdog.
+    pub fn watchdog_interval(self) -> Option<Duration> {
+        sd_notify::watchdog_enabled().map(|timeout| (timeout / 3).max(Duration::from_millis(1)))
+    }
+
+    pub fn feed_watchdog(self) {
+        self.send(NotifyState::Watchdog);
+    }
+
+    /// A lost message is no reason to stop a cluster; systemd's own timeouts deal with lasting silence.
+    fn send(self, state: NotifyState) {
+        let _ = self.try_send(state);
+    }
+
+    fn try_send(self, state: NotifyState) -> io::Result<()> {
+        if self.is_on { sd_notify::notify(&[state]) } else { Ok(()) }
+    }
 }

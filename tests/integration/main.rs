@@ -11,4 +11,5 @@ mod security;
 mod service;
 mod supervision;
 mod support;
+mod testenv;
 mod versions;

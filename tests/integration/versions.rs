@@ -126,6 +126,12 @@ macro_rules! on_each {
             }
 
             #[test]
+            fn a_test_plane_starts_with_rbac_in_force() {
+                let etcd = if $version < "1.24" { "3.4" } else { "3.5" };
+                crate::testenv::features::starts_with_rbac_in_force($version, etcd);
+            }
+
+            #[test]
             fn every_kind_of_service_moves_to_a_new_range() {
                 crate::migration::moves_every_kind_of_service($version);
             }

@@ -129,4 +129,11 @@ fn authorization(draft: &mut Draft) {
         draft.flags.extend("authorization-mode", ["Node", "RBAC"]);
     }
     draft.flags.extend("enable-admission-plugins", ["NodeRestriction"]);
+    // It would refuse every pod in a new namespace, since nothing makes that a default account.
+    let enabled = draft.config.apiserver.server.process.args.get("enable-admission-plugins");
+    if !draft.facts.programs.contains_key(&Component::ControllerManager)
+        && !enabled.is_some_and(|plugins| plugins.value.items().any(|plugin| plugin == "ServiceAccount"))
+    {
+        draft.flags.extend("disable-admission-plugins", ["ServiceAccount"]);
+    }
 }

@@ -62,6 +62,9 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         flags.default("heartbeat-interval", 20);
         flags.default("election-timeout", 100);
     }
+    if config.throwaway.is_some() && flags.is_supported("unsafe-no-fsync") {
+        flags.default("unsafe-no-fsync", true);
+    }
     if flags.is_supported("logger") {
         flags.default("logger", "zap");
     }

@@ -25,7 +25,11 @@ pub struct Cgroups {
 impl Cgroups {
     /// Without delegation the children run in the daemon's own cgroup, unless they have limits.
     pub async fn prepare(plan: &Plan) -> Result<Self, Error> {
-        let own = Subtree::claim().map_err(|reason| reason.to_string());
+        // The process may hold several such planes, and is not always localkube.
+        let own = match plan.is_throwaway {
+            true => Err("a test's control plane has no cgroups".to_owned()),
+            false => Subtree::claim().map_err(|reason| reason.to_string()),
+        };
         let mut scope = None;
         if plan.child(Component::Containerd).is_some()
             && plan.cluster.node.as_ref().is_some_and(|node| node.has_systemd)

@@ -8,6 +8,7 @@ mod parse;
 mod pump;
 mod throttle;
 
+use std::fs::File;
 use std::io;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant, SystemTime};
@@ -58,9 +59,18 @@ pub struct Log {
 impl Log {
     /// The daemon's own log. If `quiet`, only the children's errors are passed on.
     pub fn start(quiet: bool) -> io::Result<Self> {
+        Self::start_with(quiet, None)
+    }
+
+    /// The daemon's errors, which tell why a component has died, also go to standard error.
+    pub fn to_file(file: File) -> io::Result<Self> {
+        Self::start_with(false, Some(file))
+    }
+
+    fn start_with(quiet: bool, file: Option<File>) -> io::Result<Self> {
         let (writer, messages) = mpsc::channel();
         std::thread::Builder::new().name("log-writer".to_owned()).spawn(move || {
-            let mut output = Output::detect();
+            let mut output = Output::new(file);
             for message in messages {
                 match message {
                     Message::Write(record) => output.write(&record),

@@ -1,5 +1,6 @@
-//! Writes records to the journal, or in columns to standard error.
+//! Writes records to the journal, or in columns to standard error or a file.
 
+use std::fs::File;
 use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
@@ -10,14 +11,22 @@ use crate::systemd::journal::{self, Journal};
 
 pub struct Output {
     journal: Option<Journal>,
+    file: Option<File>,
 }
 
 impl Output {
-    pub fn detect() -> Self {
-        Self { journal: journal::is_stderr().then(Journal::default) }
+    pub fn new(file: Option<File>) -> Self {
+        Self { journal: journal::is_stderr().then(Journal::default), file }
     }
 
     pub fn write(&mut self, record: &Record) {
+        if let Some(file) = &mut self.file {
+            let _ =
+                file.write_all(anstream::adapter::strip_str(&terminal_line(record)).to_string().as_bytes());
+            if record.source != DAEMON || record.level > Level::Error {
+                return;
+            }
+        }
         let priority = match record.level {
             Level::Fatal => Priority::Critical,
             Level::Error => Priority::Error,

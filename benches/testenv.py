@@ -1,0 +1,64 @@
+"""The part of benches/testenv that measures."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+
+from kubernetes_lite.envtest import EnvTest
+
+LOCALKUBE: str = sys.argv[1]
+RUNS: int = int(sys.argv[2])
+samples: dict[str, list[float]] = defaultdict(list)
+
+
+def envtest() -> None:
+    plane, began = EnvTest(), time.time()
+    plane.start(auto_setup=False)
+    samples["envtest: start"].append(time.time() - began)
+    plane.stop()
+    samples["envtest: start and stop"].append(time.time() - began)
+
+
+def start(row: str, *options: str) -> None:
+    """Until the command runs."""
+    began = time.time()
+    ran_at = subprocess.check_output([LOCALKUBE, "test", *options, "--", "date", "+%s.%N"])
+    samples[row].append(float(ran_at) - began)
+
+
+def whole(row: str, at_once: int = 1) -> None:
+    began = time.time()
+    runs = [subprocess.Popen([LOCALKUBE, "test", "--", "true"]) for _ in range(at_once)]
+    if any([run.wait() for run in runs]):
+        sys.exit(f"{row}: a run has failed")
+    samples[row].append(time.time() - began)
+
+
+def from_pool() -> None:
+    with subprocess.Popen([LOCALKUBE, "pool", "--size", "1"], stderr=subprocess.PIPE, text=True) as pool:
+        assert pool.stderr
+        next(line for line in pool.stderr if "1 of 1" in line)
+        time.sleep(2)  # a plane that has been waiting
+        whole("from the pool: `localkube test -- true`")
+        pool.terminate()
+
+
+for _ in range(RUNS):
+    envtest()
+    shutil.rmtree(os.environ["XDG_CACHE_HOME"], ignore_errors=True)
+    start("start, with an empty cache")
+    start("start")
+    whole("start and stop")
+    start("start with `--controllers`", "--controllers")
+    from_pool()
+whole("16 at once, start and stop (one run)", 16)
+
+print("| measure | median (s) | range | of envtest's start |\n|---|---|---|---|")
+for name, times in samples.items():
+    median = statistics.median(times)
+    ratio = median / statistics.median(samples["envtest: start"])
+    print(f"| {name} | {median:.3f} | {min(times):.3f} to {max(times):.3f} | {ratio:.3f} |")

@@ -1,0 +1,38 @@
+//! `localkube pool`
+
+use std::process::ExitCode;
+
+use super::print;
+use crate::config::Flags;
+use crate::error::Error;
+use crate::runtime::{self, logs::Log, signals::Signals};
+use crate::testenv::pool::Pool;
+use crate::testenv::socket::Listener;
+use crate::testenv::{Features, Recipe};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How many unused control planes to keep
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=64))]
+    size: u8,
+    #[command(flatten)]
+    features: Features,
+    /// Keep the kind that a test last asked for, instead of the one that these options give
+    #[arg(long, conflicts_with_all = ["controllers", "scheduler", "insecure", "config", "bin_dir", "extra-config", "feature-gates"])]
+    follow: bool,
+    /// End when no test has used it for this long, such as "10m"
+    #[arg(long, value_name = "DURATION")]
+    idle: Option<humantime::Duration>,
+}
+
+pub fn run(flags: &Flags, Options { size, features, follow, idle }: Options) -> Result<ExitCode, Error> {
+    let recipe = (!follow).then(|| Recipe::new(flags, features)).transpose()?;
+    recipe.iter().for_each(|recipe| print::diagnostics(&recipe.warnings));
+    let pool = Pool::new(size.into(), recipe, Log::start(true)?)?;
+    runtime::block_on(async {
+        let mut signals = Signals::catch()?;
+        let listener = Listener::from_systemd()?.map_or_else(Listener::bind, Ok)?;
+        pool.serve(listener, idle.map(Into::into), &mut signals).await
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,82 @@
+//! `localkube test`
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, ExitStatus};
+
+use nix::sys::signal::Signal;
+
+use super::print;
+use crate::config::Flags;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::runtime;
+use crate::testenv::{Features, Lease, Manifests, Recipe, command};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    features: Features,
+    /// Install the CRDs, webhooks and other manifests in a file or a folder; may be repeated
+    #[arg(long, value_name = "PATH")]
+    apply: Vec<PathBuf>,
+    /// Leave the components' logs in a file
+    #[arg(long)]
+    keep: bool,
+    /// The command, which gets KUBECONFIG
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    argv: Vec<OsString>,
+}
+
+pub fn run(flags: &Flags, Options { features, apply, keep, argv }: Options) -> Result<ExitCode, Error> {
+    let Some((program, args)) = argv.split_first() else { return Ok(ExitCode::from(2)) };
+    let mut interruptions = command::interruptions()?;
+    let (recipe, manifests) = (Recipe::new(flags, features)?, Manifests::read(&apply)?);
+    print::diagnostics(&recipe.warnings);
+    let log = keep.then(|| {
+        tempfile::Builder::new()
+            .prefix("localkube-")
+            .suffix(".log")
+            .tempfile()?
+            .keep()
+            .map_err(|error| error.error)
+    });
+    let (log, log_path) = log.transpose()?.unzip();
+
+    let status = runtime::block_on(async {
+        let kubectl = recipe.kubectl.clone();
+        let lease = tokio::select! {
+            lease = Lease::take(recipe, manifests, log) => lease?,
+            Some(interruption) = interruptions.recv() => return Ok(ExitStatus::from_raw(interruption.signal as i32)),
+        };
+        for warning in &lease.details.warnings {
+            let _ = writeln!(std::io::stderr(), "{warning}\n");
+        }
+        let started =
+            command::run((program, args), &lease.details, kubectl.as_deref(), &mut interruptions).await?;
+        Ok(started.unwrap_or_else(|error| {
+            print::diagnostics(&[Diagnostic::error(format!("cannot run {}: {error}", program.display()))]);
+            // As a shell has it.
+            ExitStatus::from_raw(if error.kind() == ErrorKind::NotFound { 127 } else { 126 } << 8)
+        }))
+    });
+    if let Some(path) = log_path {
+        let _ = writeln!(std::io::stderr(), "the control plane's log is {}", path.display());
+    }
+    status.map(end_like)
+}
+
+/// A shell stops a loop only if its command has died of Ctrl-C, not if that has exited.
+fn end_like(status: ExitStatus) -> ExitCode {
+    let signal = status.signal().unwrap_or_default();
+    // The others would dump our core, which explains nothing.
+    if [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGKILL]
+        .iter()
+        .any(|fatal| *fatal as i32 == signal)
+    {
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
+    u8::try_from(status.code().unwrap_or(128 + signal)).map_or(ExitCode::FAILURE, ExitCode::from)
+}

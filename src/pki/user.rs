@@ -1,0 +1,39 @@
+//! Kubeconfigs for users other than the administrator.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+
+use super::authority::{Ca, to_pem};
+use super::{leaf, to_yaml};
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::plan::identity::{Authority, Leaf};
+use crate::state::Layout;
+
+/// The administrator's kubeconfig with another certificate in it. Nothing is stored.
+pub fn kubeconfig_for(
+    layout: &Layout,
+    administrators: &str,
+    user: &str,
+    groups: &[String],
+) -> Result<String, Error> {
+    let mut document: Value =
+        serde_saphyr::from_str(administrators).map_err(|_| Error::failed("the kubeconfig is damaged"))?;
+    let Some(credentials) =
+        document.pointer_mut("/users/0/user").filter(|found| found.get("client-key-data").is_some())
+    else {
+        let diagnostic =
+            Diagnostic::error("a user's certificate needs TLS, which this cluster does not offer");
+        return Err(Error::Failed(diagnostic.help("give `apiserver.port` a number, or use `kubectl --as`")));
+    };
+    let now = OffsetDateTime::now_utc();
+    let ca = Ca::load(&Authority::Cluster.paths(&layout.pki()), now)?;
+    let wanted = Leaf { groups: groups.to_vec(), ..Leaf::client(user, Authority::Cluster, user) };
+    let (certificate, key) = leaf::make(&wanted, &ca, now)?;
+    *credentials = json!({
+        "client-certificate-data": BASE64_STANDARD.encode(to_pem(&certificate)),
+        "client-key-data": BASE64_STANDARD.encode(key.serialize_pem()),
+    });
+    Ok(to_yaml(&document)?)
+}

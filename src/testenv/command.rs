@@ -1,0 +1,114 @@
+//! Runs the user's command against a plane, as if localkube were not in between: it has the same terminal
+//! and process group, gets the signals that are sent to localkube, and decides how localkube ends.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use tokio::process::Command;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::FOLDER_VARIABLE;
+use super::plane::Details;
+use super::reaper::Reaper;
+use crate::runtime::die_with_this_thread;
+use crate::state::files;
+
+const PASSED_ON: [Signal; 6] =
+    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
+
+pub struct Interruption {
+    pub signal: Signal,
+    /// Then the command has had it too.
+    is_from_terminal: bool,
+}
+
+pub fn interruptions() -> io::Result<UnboundedReceiver<Interruption>> {
+    // As under nohup; the command then inherits that.
+    let ignored =
+        procfs::process::Process::myself().and_then(|own| own.status()).map_or(0, |status| status.sigign);
+    let wanted = PASSED_ON.into_iter().filter(|signal| *signal != Signal::SIGHUP || ignored & 1 == 0);
+    let (mut caught, (tell, told)) =
+        (SignalsInfo::<WithRawSiginfo>::new(wanted.map(|signal| signal as i32))?, unbounded_channel());
+    std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
+        for info in &mut caught {
+            // A hang-up may reach only the session's leader.
+            let is_from_terminal = info.si_code == libc::SI_KERNEL && info.si_signo != libc::SIGHUP;
+            let _ = Signal::try_from(info.si_signo)
+                .map(|signal| tell.send(Interruption { signal, is_from_terminal }));
+        }
+    })?;
+    Ok(told)
+}
+
+/// The inner error is that of a command that could not be started.
+pub async fn run(
+    (program, args): (&OsString, &[OsString]),
+    plane: &Details,
+    kubectl: Option<&Path>,
+    interruptions: &mut UnboundedReceiver<Interruption>,
+) -> io::Result<io::Result<ExitStatus>> {
+    let mut command = Command::new(program);
+    command
+        .args(args)
+        .env_remove("LOCALKUBE_INSECURE_SERVER")
+        .envs(variables(plane))
+        .env("PATH", search_path(plane, kubectl)?);
+    die_with_this_thread(&mut command);
+    let reaper = Reaper::start(&plane.paths.0)?;
+    let mut was_interrupted = false;
+    let status = async {
+        let mut process = command.spawn()?;
+        loop {
+            tokio::select! {
+                status = process.wait() => return status,
+                Some(Interruption { signal, is_from_terminal }) = interruptions.recv() => {
+                    was_interrupted |= ![Signal::SIGUSR1, Signal::SIGUSR2].contains(&signal);
+                    if let Some(pid) = process.id().filter(|_| !is_from_terminal) {
+                        let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+                    }
+                }
+            }
+        }
+    };
+    let status = status.await;
+    reaper.finish(
+        was_interrupted
+            || !interruptions.is_empty()
+            || status.as_ref().is_ok_and(|status| status.signal().is_some()),
+    );
+    Ok(status)
+}
+
+fn variables(
+    Details { paths, insecure_server, webhook_port, .. }: &Details,
+) -> impl Iterator<Item = (&'static str, OsString)> {
+    let always = [
+        ("KUBECONFIG", paths.state().admin_kubeconfig().into()),
+        ("USE_EXISTING_CLUSTER", "true".into()),
+        // kubectl remembers an API's kinds by its port, which a later plane may get.
+        ("KUBECACHEDIR", paths.0.join("kubectl-cache").into()),
+        (FOLDER_VARIABLE, paths.0.clone().into()),
+        ("LOCALKUBE_WEBHOOK_PORT", webhook_port.to_string().into()),
+        ("LOCALKUBE_WEBHOOK_CERT_DIR", paths.webhook_certificates().into()),
+    ];
+    always.into_iter().chain(insecure_server.clone().map(|url| ("LOCALKUBE_INSECURE_SERVER", url.into())))
+}
+
+/// With this localkube, and the kubectl that goes with the plane, in front.
+fn search_path(plane: &Details, kubectl: Option<&Path>) -> io::Result<OsString> {
+    let bin = plane.paths.bin();
+    files::create_private_dir(&bin)?;
+    fs_err::os::unix::fs::symlink(env::current_exe()?, bin.join("localkube"))?;
+    kubectl.map(|kubectl| fs_err::os::unix::fs::symlink(kubectl, bin.join("kubectl"))).transpose()?;
+    let inherited = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    env::join_paths(std::iter::once(bin).chain(env::split_paths(&inherited)))
+        .map_err(|error| io::Error::new(ErrorKind::InvalidInput, error))
+}

@@ -1,0 +1,37 @@
+//! Throwaway control planes for tests: a real etcd and kube-apiserver, private to one test.
+//!
+//! ```no_run
+//! # async fn test() -> Result<(), Box<dyn std::error::Error>> {
+//! let plane = localkube::testenv::Builder::new().controllers().apply("deploy/crds").start().await?;
+//! let kubeconfig = kube::config::Kubeconfig::read_from(plane.kubeconfig())?;
+//! # Ok(()) }
+//! ```
+//!
+//! This is what `localkube test` does. It finds the binaries in the same places and uses the same pool.
+
+mod apply;
+pub(crate) mod command;
+mod folder;
+mod furnish;
+mod lease;
+mod plane;
+pub(crate) mod pool;
+mod public;
+pub(crate) mod reaper;
+mod recipe;
+mod seeds;
+pub(crate) mod socket;
+mod turns;
+
+pub(crate) use apply::Manifests;
+pub(crate) use lease::Lease;
+pub use public::{Builder, ControlPlane, Error};
+pub(crate) use recipe::{Features, Recipe};
+
+/// Names the plane's folder, for the command and for `localkube` within it.
+const FOLDER_VARIABLE: &str = "LOCALKUBE_TEST_DIR";
+
+/// The folder of the plane whose command this process is part of.
+pub(crate) fn enclosing() -> Option<folder::Paths> {
+    std::env::var_os(FOLDER_VARIABLE).filter(|path| !path.is_empty()).map(|path| folder::Paths(path.into()))
+}

@@ -1,0 +1,127 @@
+//! One throwaway control plane, run by the daemon's own runtime on a thread of its own. The components
+//! die with that thread, and so with the process, however it ends.
+
+use std::fs::File;
+use std::io;
+use std::net::Ipv4Addr;
+use std::num::NonZeroU16;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::folder::{Folder, Paths};
+use super::recipe::Recipe;
+use super::{furnish, turns};
+use crate::config::San;
+use crate::error::Error;
+use crate::host::Facts;
+use crate::host::cache::Cache;
+use crate::host::ports::Reservation;
+use crate::plan::Plan;
+use crate::plan::identity::{Authority, Leaf};
+use crate::runtime::{self, logs::Log, signals::Signals};
+use crate::state::{Layout, StateDir, Stored, files};
+
+/// What a user of a plane needs to know.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Details {
+    pub paths: Paths,
+    pub server: String,
+    pub insecure_server: Option<String>,
+    /// Kept free for the test's own server.
+    pub webhook_port: NonZeroU16,
+    pub warnings: Vec<String>,
+}
+
+/// Dropping it kills the components and deletes the folder, and blocks until that is done.
+pub struct Plane {
+    ready: oneshot::Receiver<Result<Details, Error>>,
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Plane {
+    /// `log` takes the place of a file that goes with the folder.
+    pub fn begin(recipe: Recipe, log: Option<File>) -> io::Result<Self> {
+        let ((tell, ready), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
+        let thread = std::thread::Builder::new().name("control-plane".to_owned()).spawn(move || {
+            let mut tell = Some(tell);
+            let result = runtime::block_on(live(&recipe, log, &mut tell, stopped));
+            // Only now, when nothing is left of it.
+            if let (Err(error), Some(tell)) = (result, tell) {
+                let _ = tell.send(Err(error));
+            }
+        })?;
+        Ok(Self { ready, stop: Some(stop), thread: Some(thread) })
+    }
+
+    /// Answers once.
+    pub async fn ready(&mut self) -> Result<Details, Error> {
+        (&mut self.ready).await.map_err(|_| Error::failed("the control plane has stopped"))?
+    }
+}
+
+impl Drop for Plane {
+    fn drop(&mut self) {
+        drop(self.stop.take());
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+async fn live(
+    recipe: &Recipe,
+    log: Option<File>,
+    tell: &mut Option<oneshot::Sender<Result<Details, Error>>>,
+    mut stopped: oneshot::Receiver<()>,
+) -> Result<(), Error> {
+    let cache = Cache::of_user();
+    let turn = tokio::select! {
+        turn = turns::take(&cache) => turn,
+        _ = &mut stopped => return Ok(()),
+    };
+    let (began, folder) = (Instant::now(), Folder::create()?);
+    let (paths, layout) = (&folder.paths, folder.paths.state());
+    let (config, _ports) = recipe.config(layout.root())?;
+    let mut plan = Plan::new(&config, &Facts::gather(&config, &cache).await?, &Stored::default())?;
+    crate::error::refuse_errors(crate::preflight::listeners::obstacles(&plan, |_| false))?;
+    let names = vec![San::Dns("localhost".to_owned()), San::Ip(Ipv4Addr::LOCALHOST.into())];
+    plan.leaves.push(Leaf::server("webhook", Authority::Cluster, names));
+
+    let webhook_port = Reservation::new()?;
+    let details = Details {
+        paths: paths.clone(),
+        server: plan.cluster.api.url(),
+        insecure_server: plan.cluster.api.plain.as_ref().map(|plain| plain.endpoint().plain_url()),
+        webhook_port: webhook_port.port,
+        warnings: plan.warnings.iter().map(ToString::to_string).collect(),
+    };
+    let state = StateDir::open(layout.clone()).map_err(Error::failed)?;
+    let mut log = Log::to_file(log.map_or_else(|| File::create(paths.log()), Ok)?)?;
+    let serve = async |started| {
+        link_webhook_certificates(paths, &layout)?;
+        furnish::prepare(&plan, &recipe.order, &cache, started).await?;
+        drop(turn);
+        tell.take().map(|tell| tell.send(Ok(details)));
+        std::future::pending().await
+    };
+    let companion = async |started| {
+        tokio::select! {
+            result = serve(started) => result,
+            _ = stopped => Ok(()),
+        }
+    };
+    let result = runtime::run(&plan, &state, &mut log, &mut Signals::none(), began, companion).await;
+    log.flush();
+    result
+}
+
+/// Hard links, so that the folder can be mounted or copied by itself.
+fn link_webhook_certificates(paths: &Paths, layout: &Layout) -> io::Result<()> {
+    let (folder, leaf) = (paths.webhook_certificates(), layout.leaf("webhook"));
+    files::create_private_dir(&folder)?;
+    let ca = Authority::Cluster.paths(&layout.pki()).certificate;
+    let links = [(leaf.certificate, "tls.crt"), (leaf.key, "tls.key"), (ca, "ca.crt")];
+    links.iter().try_for_each(|(file, name)| fs_err::hard_link(file, folder.join(name)))
+}

@@ -1,0 +1,169 @@
+//! Keeps unused control planes warm. Each is handed out once, and destroyed when its user has gone.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::{FutureExt, LocalBoxFuture};
+use futures_util::stream::FuturesUnordered;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+use tokio::time::{Instant, sleep_until};
+
+use super::folder;
+use super::plane::{Details, Plane};
+use super::recipe::{Order, Recipe};
+use super::socket::{self, Listener};
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::runtime::control;
+use crate::runtime::logs::Log;
+use crate::runtime::signals::Signals;
+use crate::status::State;
+
+/// So that a start does not take the processors from a test that has only just begun.
+const REFILL_AFTER: Duration = Duration::from_millis(300);
+
+pub struct Pool {
+    size: usize,
+    /// Without one of its own, it keeps the kind that was last asked for.
+    is_fixed: bool,
+    recipe: Option<Recipe>,
+    warm: VecDeque<(Plane, Details)>,
+    warming: FuturesUnordered<LocalBoxFuture<'static, Result<(Plane, Details), Error>>>,
+    /// Clients that are promised one of those.
+    waiting: VecDeque<UnixStream>,
+    leases: FuturesUnordered<LocalBoxFuture<'static, ()>>,
+    log: Log,
+}
+
+impl Pool {
+    pub fn new(size: usize, recipe: Option<Recipe>, log: Log) -> Result<Self, Error> {
+        if recipe.as_ref().is_some_and(|recipe| !recipe.is_interchangeable) {
+            let diagnostic = Diagnostic::error("control planes with these settings cannot be pooled");
+            return Err(Error::refused(
+                diagnostic
+                    .note("they set an address, a port, a limit, or a log or folder that planes would share"),
+            ));
+        }
+        let (warm, warming, waiting, leases) = Default::default();
+        Ok(Self { size, is_fixed: recipe.is_some(), recipe, warm, warming, waiting, leases, log })
+    }
+
+    /// Until a signal comes or nobody has used it for `idle`. Planes that are in use outlast the first signal.
+    pub async fn serve(
+        mut self,
+        listener: Listener,
+        idle: Option<Duration>,
+        signals: &mut Signals,
+    ) -> Result<(), Error> {
+        folder::sweep();
+        let mut orders = FuturesUnordered::new();
+        let (mut refill_at, mut last_used) = (Some(Instant::now()), Instant::now());
+        let result = loop {
+            let is_unused = self.leases.is_empty() && self.waiting.is_empty() && orders.is_empty();
+            let idle_at = idle.filter(|_| is_unused).map(|idle| last_used + idle);
+            tokio::select! {
+                mut client = listener.accept() => orders.push(async move { (socket::receive::<Order>(&mut client).await, client) }),
+                Some((order, client)) = orders.next() => {
+                    last_used = Instant::now();
+                    if order.is_ok_and(|order| self.stocks(order)) {
+                        self.waiting.push_back(client);
+                        refill_at = refill_at.or(Some(last_used + if self.warm.is_empty() { Duration::ZERO } else { REFILL_AFTER }));
+                    }
+                }
+                Some(started) = self.warming.next() => match started {
+                    Ok(plane) => {
+                        self.warm.push_back(plane);
+                        self.log.info(format!("warm control planes: {} of {}", self.warm.len(), self.size));
+                    }
+                    Err(error) if self.is_fixed => break Err(error),
+                    // Whoever asked will start cold, and be told the reason.
+                    Err(error) => {
+                        self.log.warning(error.summary());
+                        self.restock(None);
+                    }
+                },
+                Some(()) = self.leases.next() => last_used = Instant::now(),
+                () = sleep_until(refill_at.unwrap_or(last_used)), if refill_at.is_some() => {
+                    refill_at = None;
+                    self.refill()?;
+                }
+                () = sleep_until(idle_at.unwrap_or(last_used)), if idle_at.is_some() => break Ok(()),
+                _ = signals.next() => break Ok(()),
+            }
+            self.hand_out().await;
+        };
+        drop((listener, orders));
+        self.restock(None);
+        if !self.leases.is_empty() {
+            self.log.info(format!(
+                "waiting for tests to end: {}; another signal cuts them off",
+                self.leases.len()
+            ));
+        }
+        tokio::select! {
+            _ = (&mut self.leases).count() => {}
+            _ = signals.next() => {}
+        }
+        self.log.flush();
+        result
+    }
+
+    /// Whether planes of this kind are kept, or from now on will be.
+    fn stocks(&mut self, order: Order) -> bool {
+        let paths =
+            |order: &Order| order.programs.values().map(|program| program.path.clone()).collect::<Vec<_>>();
+        match self.recipe.as_ref().map(|recipe| &recipe.order) {
+            Some(kept) if *kept == order => return true,
+            // A fixed pool too must follow a binary or a file that has been replaced.
+            Some(kept)
+                if self.is_fixed
+                    && (kept.features, &kept.settings, paths(kept))
+                        != (order.features, &order.settings, paths(&order)) =>
+            {
+                self.log.info("a test has other binaries, settings or options, so it starts cold");
+                return false;
+            }
+            _ => self.restock(Recipe::from_order(order).ok()),
+        }
+        self.recipe.is_some()
+    }
+
+    fn restock(&mut self, recipe: Option<Recipe>) {
+        self.recipe = recipe;
+        (self.warm, self.warming, self.waiting) = Default::default();
+    }
+
+    fn refill(&mut self) -> Result<(), Error> {
+        let Some(recipe) = &self.recipe else { return Ok(()) };
+        for _ in self.warm.len() + self.warming.len()..self.size + self.waiting.len() {
+            let mut plane = Plane::begin(recipe.clone(), None)?;
+            self.warming.push(async { plane.ready().await.map(|details| (plane, details)) }.boxed_local());
+        }
+        Ok(())
+    }
+
+    async fn hand_out(&mut self) {
+        while !self.warm.is_empty()
+            && let Some(mut client) = self.waiting.pop_front()
+            && let Some((plane, details)) = self.warm.pop_front()
+        {
+            // The client of one that has fallen ill starts cold.
+            let is_well = control::ask_status(&details.paths.state())
+                .is_ok_and(|status| status.is_some_and(|status| status.state == State::Ready));
+            let is_taken = is_well && socket::send(&mut client, &details).await.is_ok();
+            if is_taken {
+                self.log.info(format!("handed out {}", details.server));
+            }
+            let lease = async move {
+                if is_taken {
+                    let _ = client.read(&mut [0]).await;
+                }
+                drop(client);
+                let _ = tokio::task::spawn_blocking(|| drop(plane)).await;
+            };
+            self.leases.push(lease.boxed_local());
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The library's interface. It names no type of another crate, so that tests can use any client.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use super::{Features, Lease, Manifests, Recipe};
+use crate::config::Flags;
+use crate::pki;
+
+/// Says what a [`ControlPlane`] is to have. Each method is the option of that name of `localkube test`.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Builder {
+    flags: Flags,
+    features: Features,
+    manifests: Vec<PathBuf>,
+}
+
+/// A running control plane. Dropping it ends its processes and deletes its data, as does the end of this process.
+pub struct ControlPlane {
+    lease: Lease,
+    kubeconfig: PathBuf,
+    webhook_cert_dir: PathBuf,
+}
+
+/// Why a control plane could not be had. It prints as `localkube test` would print it, also through `unwrap`.
+pub struct Error(crate::error::Error);
+
+impl Builder {
+    /// etcd and the apiserver alone, with TLS and RBAC.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Also runs the controller-manager: garbage collection, namespace deletion, service accounts.
+    pub fn controllers(mut self) -> Self {
+        self.features.controllers = true;
+        self
+    }
+
+    /// Also runs the scheduler.
+    pub fn scheduler(mut self) -> Self {
+        self.features.scheduler = true;
+        self
+    }
+
+    /// Also offers the API in plain HTTP, on which every local user is an administrator.
+    pub fn insecure(mut self) -> Self {
+        self.features.insecure = true;
+        self
+    }
+
+    /// Installs the manifests in a file or a folder. May be repeated.
+    pub fn apply(mut self, path: impl Into<PathBuf>) -> Self {
+        self.manifests.push(path.into());
+        self
+    }
+
+    /// Looks for the binaries here first. May be repeated.
+    pub fn bin_dir(mut self, dir: impl AsRef<Path>) -> Self {
+        self.flags.bin_dir.push(dir.as_ref().to_string_lossy().into_owned());
+        self
+    }
+
+    /// Reads settings from a file like the daemon's.
+    pub fn config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.flags.config = Some(path.into());
+        self
+    }
+
+    /// Gives a component a flag, as in `"apiserver.event-ttl=1m"`. May be repeated.
+    pub fn extra_config(mut self, setting: impl Into<String>) -> Self {
+        self.flags.original.add_extra_config(setting.into());
+        self
+    }
+
+    /// Returns once RBAC is in force and all that was applied is served. Warnings go to standard error.
+    ///
+    /// It must be awaited in a Tokio runtime, which the plane does not depend on afterwards.
+    pub async fn start(self) -> Result<ControlPlane, Error> {
+        let recipe = Recipe::new(&self.flags, self.features).map_err(Error)?;
+        recipe.warnings.iter().for_each(|warning| eprintln!("{warning}"));
+        let lease = Lease::take(recipe, Manifests::read(&self.manifests).map_err(Error)?, None)
+            .await
+            .map_err(Error)?;
+        lease.details.warnings.iter().for_each(|warning| eprintln!("{warning}"));
+        let paths = &lease.details.paths;
+        Ok(ControlPlane {
+            kubeconfig: paths.state().admin_kubeconfig(),
+            webhook_cert_dir: paths.webhook_certificates(),
+            lease,
+        })
+    }
+}
+
+impl ControlPlane {
+    /// The file of the administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// The text of a kubeconfig for a user who has only what RBAC grants.
+    pub fn kubeconfig_for(&self, user: &str, groups: &[&str]) -> Result<String, Error> {
+        let administrators = fs_err::read_to_string(&self.kubeconfig).map_err(|error| Error(error.into()))?;
+        let groups: Vec<_> = groups.iter().map(ToString::to_string).collect();
+        pki::kubeconfig_for(&self.lease.details.paths.state(), &administrators, user, &groups).map_err(Error)
+    }
+
+    /// The URL of the plain listener, if [`Builder::insecure`] asked for one.
+    pub fn insecure_server(&self) -> Option<&str> {
+        self.lease.details.insecure_server.as_deref()
+    }
+
+    /// Where the webhooks that were applied are called. Listen there with `SO_REUSEADDR`, as Tokio does.
+    pub fn webhook_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.lease.details.webhook_port.get()).into()
+    }
+
+    /// Holds `tls.crt` and `tls.key` for that listener, and their `ca.crt`.
+    pub fn webhook_cert_dir(&self) -> &Path {
+        &self.webhook_cert_dir
+    }
+}
+
+impl fmt::Debug for ControlPlane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ControlPlane").field(&self.lease.details.server).finish()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.diagnostics().iter().try_for_each(|diagnostic| writeln!(f, "{diagnostic}"))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}")
+    }
+}
+
+impl std::error::Error for Error {}

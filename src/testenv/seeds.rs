@@ -1,0 +1,77 @@
+//! The built-in roles and priority classes, as etcd stores them. An apiserver idles for a second before it
+//! makes them, so a later start of the same binary puts in those that an earlier one made. Nothing else is
+//! shared: all keys and all other objects are each plane's own.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::chore::BoxError;
+use crate::cluster::raw::{items, text};
+use crate::http::Client;
+use crate::plan::identity::Access;
+
+const KINDS: [&str; 5] = ["priorityclasses", "clusterroles", "clusterrolebindings", "roles", "rolebindings"];
+/// Planted last: the apiserver learns of each kind in order, so once these are in force, all are.
+const LAST: [&str; 2] = ["/system:kube-scheduler", "/kube-public/system:controller:bootstrap-signer"];
+/// etcd takes 128 in a transaction.
+const AT_ONCE: usize = 120;
+
+#[derive(Serialize, Deserialize)]
+pub struct Seeds(Vec<Seed>);
+
+#[derive(Serialize, Deserialize)]
+struct Seed {
+    key: String,
+    /// In base64.
+    value: String,
+}
+
+/// Reviews that pass once the seeds are in force.
+pub fn proofs() -> [Value; 2] {
+    let may_list = |user: &str, resource: &str| {
+        let request = json!({ "verb": "list", "resource": resource, "namespace": "kube-public" });
+        json!({ "spec": { "user": user, "resourceAttributes": request } })
+    };
+    [
+        may_list("system:kube-scheduler", "pods"),
+        may_list("system:serviceaccount:kube-system:bootstrap-signer", "configmaps"),
+    ]
+}
+
+impl Seeds {
+    /// `None` if there are none where an apiserver usually keeps them.
+    pub async fn harvest(etcd: &Access) -> Result<Option<Self>, BoxError> {
+        let (mut client, mut seeds) = (Client::default(), Vec::new());
+        for kind in KINDS {
+            // `0` is the character after `/`.
+            let [key, range_end] =
+                ["/", "0"].map(|end| BASE64_STANDARD.encode(format!("/registry/{kind}{end}")));
+            let found =
+                client.post(etcd, "/v3/kv/range", &json!({ "key": key, "range_end": range_end })).await?;
+            for pair in items(&found, "/kvs") {
+                let key = String::from_utf8(BASE64_STANDARD.decode(text(pair, "/key"))?)?;
+                seeds.push(Seed { key, value: text(pair, "/value").to_owned() });
+            }
+        }
+        seeds.sort_by_key(|seed| LAST.iter().any(|name| seed.key.ends_with(name)));
+        Ok((!seeds.is_empty()).then_some(Self(seeds)))
+    }
+
+    /// Waits for etcd to come up.
+    pub async fn plant(&self, etcd: &Access) -> Result<(), BoxError> {
+        let mut client = Client::default();
+        while client.get(etcd.server, Some(etcd), "/version").await.is_err() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        for batch in self.0.chunks(AT_ONCE) {
+            let put = |seed: &Seed| json!({ "requestPut": { "key": BASE64_STANDARD.encode(&seed.key), "value": seed.value } });
+            client
+                .post(etcd, "/v3/kv/txn", &json!({ "success": Value::from_iter(batch.iter().map(put)) }))
+                .await?;
+        }
+        Ok(())
+    }
+}

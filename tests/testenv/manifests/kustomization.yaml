@@ -1,0 +1,1 @@
+resources: [30-crd.yaml]
