@@ -49,7 +49,7 @@ def from_pool() -> None:
 
 for _ in range(RUNS):
     envtest()
-    shutil.rmtree(os.environ["XDG_CACHE_HOME"], ignore_errors=True)
+    shutil.rmtree(os.environ["XDG_CACHE_HOME"] + "/localkube", ignore_errors=True)
     start("start, with an empty cache")
     start("start")
     whole("start and stop")

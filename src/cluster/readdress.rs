@@ -76,7 +76,7 @@ async fn side_by_side<T>(
             .await
             .map_err(|error| format!("cannot move the Service {}: {}", name(&each.service), describe(&error)))
     };
-    stream::iter(moves).map(|each| explained(each)).buffered(SIDE_BY_SIDE).try_collect().await
+    stream::iter(moves).map(explained).buffered(SIDE_BY_SIDE).try_collect().await
 }
 
 /// `None` if the Service can stay as it is. An address that is still good is kept.
