@@ -112,7 +112,7 @@ impl Plan {
         }
 
         problems.extend(gates::unknown(config, facts));
-        problems.extend(safeguards::review(config, stored));
+        problems.extend(safeguards::review(config));
         let api = wanted.access(&cluster, &cluster.api.tls, Leaf::daemon());
         let Wanted { leaves, kubeconfigs, files, objects } = wanted;
         let (addons, to_store) = (Addons::resolve(config, facts, &cluster), cluster.to_store(stored));

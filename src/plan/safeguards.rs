@@ -4,17 +4,15 @@ use crate::component::Component::{self, ApiServer, ControllerManager, Etcd, Kube
 use crate::config::original::go_bool;
 use crate::config::{Arg, Config};
 use crate::diagnostic::Diagnostic;
-use crate::state::Stored;
 
 enum Harm {
     Weakens(&'static str),
-    /// A new cluster would wait for this in vain; one that exists may have it from before.
-    Stalls(&'static str),
+
     /// The component would never be ready.
     Breaks(&'static str),
 }
 
-use Harm::{Breaks, Stalls, Weakens};
+use Harm::{Breaks, Weakens};
 
 struct Risk(&'static [Component], &'static str, fn(&Arg, &Config) -> bool, Harm);
 
@@ -69,13 +67,13 @@ const RISKS: [Risk; 22] = [
         &[ControllerManager],
         "controllers",
         drops_accounts,
-        Stalls("no pod is admitted without the serviceaccount controller"),
+        Weakens("a start waits for the default service account, which you must then make"),
     ),
     Risk(
         &[ControllerManager],
         "controllers",
         drops_node_care,
-        Stalls("the node keeps its not-ready taint without the nodelifecycle controller"),
+        Weakens("a start waits for the node's not-ready taint to go, which nothing then removes"),
     ),
     Risk(
         &[ControllerManager],
@@ -97,7 +95,12 @@ const RISKS: [Risk; 22] = [
     ),
     Risk(&[Scheduler, Proxy], "write-config-to", is_set, Breaks("it would write the file and exit")),
     Risk(&[Proxy], "init-only", is_on, Breaks("it would exit at once")),
-    Risk(&[Kubelet], "register-node", is_off, Stalls("there is no node until the kubelet registers")),
+    Risk(
+        &[Kubelet],
+        "register-node",
+        is_off,
+        Weakens("a start waits for the Node, which you must then make"),
+    ),
     Risk(
         &[Kubelet],
         "enable-server",
@@ -118,7 +121,7 @@ const RISKS: [Risk; 22] = [
     ),
 ];
 
-pub fn review(config: &Config, stored: &Stored) -> Vec<Diagnostic> {
+pub fn review(config: &Config) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
     for component in config.components() {
         for Risk(_, flag, applies, harm) in RISKS.iter().filter(|risk| risk.0.contains(&component)) {
@@ -131,8 +134,7 @@ pub fn review(config: &Config, stored: &Stored) -> Vec<Diagnostic> {
             let refusal = Diagnostic::error(format!("{setting} would keep the cluster from starting"));
             problems.push(match *harm {
                 Breaks(why) => refusal.at(&arg.origin, why),
-                Stalls(why) if stored.service_cidr.is_empty() => refusal.at(&arg.origin, why),
-                Stalls(why) | Weakens(why) => {
+                Weakens(why) => {
                     Diagnostic::warning(format!("{setting} weakens the cluster")).at(&arg.origin, why)
                 }
             });

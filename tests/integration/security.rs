@@ -117,5 +117,5 @@ fn a_moved_listener_is_followed_by_every_client_and_the_data_stays() {
     cluster.end(Signal::SIGTERM);
 
     cluster.configure("network.service-cidr = \"10.10.240.0/24\"");
-    assert_has(&cluster.localkube(&["run"]).fails(78), &["cannot change", "10.96.0.0/12"]);
+    assert_has(&cluster.localkube(&["run"]).fails(78), &["migrate-network", "10.96.0.0/12"]);
 }

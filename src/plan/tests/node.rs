@@ -134,9 +134,8 @@ fn routes_of_pods_and_of_a_vpns_default_are_not_in_the_way() {
 fn what_cannot_work_on_a_node_is_refused_at_its_line() {
     for (text, expected) in [
         ("kubelet.args.anonymous-auth = true", "managed by localkube"),
-        ("kubelet.args.register-node = false", "no node until"),
+        ("kubelet.args.enable-server = false", "kubelet's server"),
         ("kubelet.args.read-only-port = 10249", "two listeners"),
-        ("controller-manager.args.controllers = \"*,-node-lifecycle-controller\"", "not-ready taint"),
         ("network.pod-cidr = \"127.8.0.0/16\"", "cannot be routed"),
         ("dns.address = \"localhost\"", "not loopback"),
         ("proxy.args.config = \"/a\"", "ignore every flag"),
@@ -181,6 +180,7 @@ fn the_kubelets_and_the_proxys_args_move_everything_that_depends_on_them() {
         ("kubelet.address = \"localhost\"", "`exec` will fail"),
         ("kubelet.args.cluster-dns = \"10.0.0.10\"", "that is at 10.96.0.10"),
         ("kubelet.args.read-only-port = 10255", "every pod"),
+        ("controller-manager.args.controllers = \"*,-node-lifecycle-controller\"", "not-ready taint"),
         ("dns.address = \"::\"", "open to the network"),
     ] {
         assert!(plan(text).warnings[0].summary().contains(expected), "{text}");
