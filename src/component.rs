@@ -24,6 +24,10 @@ impl Component {
         Self::CONTROL_PLANE.into_iter().chain(Self::NODE)
     }
 
+    pub fn list<'a>(components: impl IntoIterator<Item = &'a Self>) -> String {
+        components.into_iter().map(|component| component.program()).collect::<Vec<_>>().join(", ")
+    }
+
     pub fn is_kubernetes(self) -> bool {
         self.program().starts_with("kube")
     }

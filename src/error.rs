@@ -41,12 +41,21 @@ impl Error {
         cause.map(Diagnostic::summary).unwrap_or_default()
     }
 
-    pub fn exit_code(&self) -> ExitCode {
+    pub fn status(&self) -> u8 {
         match self {
             // EX_CONFIG of sysexits.h, which the unit lists in RestartPreventExitStatus=.
-            Self::Refused(_) => ExitCode::from(78),
-            Self::Failed(_) => ExitCode::FAILURE,
+            Self::Refused(_) => 78,
+            Self::Failed(_) => 1,
         }
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        self.status().into()
+    }
+
+    /// Every diagnostic in full.
+    pub fn report(&self) -> String {
+        self.diagnostics().iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n\n")
     }
 }
 

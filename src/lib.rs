@@ -30,6 +30,7 @@ mod runtime;
 mod sandbox;
 mod state;
 mod status;
+mod steward;
 mod supervisor;
 mod systemd;
 pub mod testenv;

@@ -1,5 +1,6 @@
 //! Moves a cluster that exists to the ranges that its configuration now gives.
 
+use std::rc::Rc;
 use std::time::Instant;
 
 use crate::cluster::{Api, readdress};
@@ -9,7 +10,7 @@ use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host::Facts;
 use crate::plan::Plan;
-use crate::runtime::{self, logs::Log, signals::Signals};
+use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
 use crate::state::{Layout, Migration, StateDir, StateError, Stored};
 use crate::systemd::manager::{Manager, SERVICE};
 use crate::{node, preflight};
@@ -33,7 +34,7 @@ pub async fn migrate(
     refuse_data_elsewhere(&config)?;
 
     let moving = Stored { is_being_moved: true, ..before.clone() };
-    let (plan, facts) = preflight::examine(sources, |_, _| Ok(moving.clone())).await?;
+    let (plan, facts) = preflight::examine(sources, |_, _| Ok(moving.clone()), None).await?;
     let network = &plan.cluster.network;
     let after = Stored {
         service_cidr: network.services.value.iter().collect(),
@@ -137,6 +138,7 @@ async fn rewrite(
     admission.extend(is_since(32).then_some("MutatingAdmissionPolicy"));
     let sources = sources.with([
         ("", "role", "control-plane".into()),
+        ("daemon", "port", Value::Integer(0)),
         ("manifests", "enabled", Value::Boolean(false)),
         ("apiserver.args", "bind-address", "127.0.0.1".into()),
         ("apiserver.args", "secure-port", Value::Integer(facts.spare_port.port.get().into())),
@@ -151,8 +153,8 @@ async fn rewrite(
     plan.kubeconfigs.clear();
     plan.children.iter_mut().for_each(|child| child.limits = Default::default());
 
-    let mut moves = None;
-    let work = async |started: runtime::Started| {
+    let (plan, mut moves) = (Rc::new(plan), None);
+    let work = async |Remote { started, .. }| {
         started.await.map_err(Error::failed)?;
         moves = Some(readdress::all(&Api::new(&plan), &real.cluster.network).await.map_err(Error::failed)?);
         Ok(())

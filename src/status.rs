@@ -21,7 +21,21 @@ pub struct Status {
     pub problems: Vec<String>,
     /// About the configuration that is running.
     pub warnings: Vec<String>,
+    /// Whether a reload has something to apply, and if one has failed to, why.
+    pub files_differ: bool,
+    pub reload_error: Option<String>,
+    /// The URL of the daemon's own listener.
+    pub monitor: Option<String>,
+    /// When each expires, in seconds of Unix time; the first to do so comes first.
+    pub certificates: IndexMap<String, i64>,
     pub components: IndexMap<String, ComponentStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    /// In seconds of Unix time.
+    pub time: i64,
+    pub text: String,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +77,9 @@ pub struct ComponentStatus {
     pub last_exit: Option<String>,
     /// What it said as it exited, with the setting that this names.
     pub last_error: Option<String>,
+    pub probe_seconds: Option<f64>,
+    /// The last few, oldest first.
+    pub events: Vec<Event>,
     pub usage: UsageStatus,
     pub limits: LimitsStatus,
 }

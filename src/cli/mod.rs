@@ -10,6 +10,7 @@ mod migrate_network;
 mod plan;
 mod pool;
 mod print;
+mod reload;
 mod reset;
 mod run;
 mod setup;
@@ -43,8 +44,10 @@ enum Command {
     Run,
     /// Try the configuration on this host and its components, changing nothing
     Check(print::Format),
-    /// Show what would run
+    /// Show what would run, and what a reload would restart
     Plan(print::Format),
+    /// Have the daemon apply its files, and wait for the result
+    Reload,
     /// Look at the configuration
     #[command(subcommand)]
     Config(config::Command),
@@ -83,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::Run => run::run(&flags, &run),
         Command::Check(format) => check::run(&flags, format),
         Command::Plan(format) => plan::run(&flags, format),
+        Command::Reload => reload::run(&flags),
         Command::Config(command) => config::run(&flags, command),
         Command::Status(format) => status::run(&flags, format),
         Command::Doctor(options) => doctor::run(&flags, options),

@@ -6,16 +6,33 @@ use serde_json::{Value, json};
 
 use super::print::{self, Format};
 use super::setup;
+use crate::cluster::raw::set;
 use crate::config::Flags;
 use crate::error::Error;
 use crate::plan::{Child, Cluster, Plan};
 use crate::runtime::block_on;
+use crate::runtime::control::{self, Reloaded};
 use crate::status::LimitsStatus;
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
     let (plan, _) = block_on(setup::plan(&setup::sources(flags).load()?))?;
     print::diagnostics(&plan.warnings);
-    if format.json { print::json(&as_json(&plan)) } else { print::text(&as_text(&plan)) }
+    // The daemon is asked, as only it knows what runs, and with which flags and environment.
+    let reload = control::ask_preview(&plan.cluster.layout).ok().flatten();
+    if format.json {
+        let (mut report, preview) = (
+            as_json(&plan),
+            |reload: Reloaded| json!({ "restarts": reload.restarts, "error": reload.failure.map(|failure| failure.summary) }),
+        );
+        set(&mut report, "reload", Some(reload.map(preview).into()));
+        return print::json(&report);
+    }
+    let outlook = reload.map(|Reloaded { restarts, failure }| match failure {
+        Some(failure) => format!("\na reload would fail: {}\n", failure.summary),
+        None if restarts.is_empty() => "\na reload would restart nothing\n".to_owned(),
+        None => format!("\na reload would restart {}\n", restarts.join(", ")),
+    });
+    print::text(&(as_text(&plan) + &outlook.unwrap_or_default()))
 }
 
 fn strings(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {

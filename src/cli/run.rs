@@ -1,6 +1,7 @@
 //! `localkube run`
 
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::time::Instant;
 
 use super::setup;
@@ -10,8 +11,9 @@ use crate::error::{Error, refuse_errors};
 use crate::host::user;
 use crate::preflight::{listeners, trial};
 use crate::runtime::block_on;
-use crate::runtime::{self, logs::Log, signals::Signals};
+use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
 use crate::state::{Layout, StateDir};
+use crate::steward::{self, Basis};
 use crate::systemd::notify::Notifier;
 
 #[derive(clap::Args)]
@@ -47,12 +49,13 @@ async fn daemon(flags: &Flags, log: &mut Log) -> Result<(), Error> {
     ));
 
     state.record_failure(None);
-    let result = start(sources, &loaded, &state, log, &mut signals, began).await;
+    let result = start(flags, sources, &loaded, &state, log, &mut signals, began).await;
     state.record_failure(result.as_ref().err());
     result
 }
 
 async fn start(
+    flags: &Flags,
     sources: Sources,
     loaded: &Loaded,
     state: &StateDir,
@@ -63,16 +66,21 @@ async fn start(
     Notifier::SERVICE.status("starting: asking the components what they support");
     let (plan, facts) = setup::plan(loaded).await?;
     plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
-    refuse_errors(listeners::obstacles(&plan, |_| false))?;
-    let trial = async |started| {
+    refuse_errors(listeners::obstacles(&plan, |_, _| false))?;
+    let (plan, stewards_log) = (Rc::new(plan), log.another());
+    let companion = async |mut remote: Remote| {
+        let trial = async {
+            trial::judge_latecomers(&sources, &facts, &plan).await?;
+            std::future::pending().await
+        };
         tokio::select! {
-            verdict = trial::judge_latecomers(&sources, &facts, &plan) => verdict?,
-            _ = started => {}
+            refusal = trial => return refusal,
+            _ = &mut remote.started => {}
         }
-        drop((sources, facts));
-        std::future::pending().await
+        let basis = Basis { sources, facts, plan: plan.clone() };
+        steward::keep((flags.clone(), setup::sources), state, stewards_log, basis, remote).await
     };
-    runtime::run(&plan, state, log, signals, began, trial).await
+    runtime::run(&plan, state, log, signals, began, companion).await
 }
 
 /// So that `status` does not go on showing an older failure. A folder is not made just for this.

@@ -1,8 +1,10 @@
 //! `localkube status`
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use bytesize::ByteSize;
+use time::OffsetDateTime;
 
 use super::print::{self, Format};
 use super::setup;
@@ -10,7 +12,7 @@ use crate::config::Flags;
 use crate::error::Error;
 use crate::runtime::control;
 use crate::state::{Layout, StateError};
-use crate::status::{ComponentStatus, GatewayStatus, State, Status};
+use crate::status::{ComponentStatus, Event, GatewayStatus, State, Status};
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
     let state_dir = setup::find_nearest_cluster(flags)?.state_dir;
@@ -32,6 +34,18 @@ fn as_text(status: &Status) -> String {
     if let Some(GatewayStatus { address, user, groups }) = &status.gateway {
         text += &format!("plain HTTP: on {address}, as {user} in the groups [{}]\n", groups.join(", "));
     }
+    if status.files_differ {
+        let reason = status.reload_error.as_ref().map(|error| format!("the last reload failed: {error}"));
+        text += &format!(
+            "the files differ from what runs; {}\n",
+            reason.as_deref().unwrap_or("`systemctl reload localkube` applies them")
+        );
+    }
+    if let Some((name, Ok(expiry))) =
+        status.certificates.first().map(|(name, time)| (name, OffsetDateTime::from_unix_timestamp(*time)))
+    {
+        text += &format!("next certificate to expire: {name}, on {}\n", expiry.date());
+    }
     if let Some(cgroups) = &status.cgroups {
         text += &format!("cgroups: {cgroups}\n\n");
         let heading =
@@ -41,6 +55,12 @@ fn as_text(status: &Status) -> String {
             .collect();
         text += &columns(&rows);
     }
+    let rows: Vec<_> = status
+        .components
+        .iter()
+        .map(|(name, component)| [name.clone(), history(&component.events)])
+        .collect();
+    text.extend((!rows.is_empty()).then(|| format!("\n{}", columns(&rows))));
     for (name, component) in &status.components {
         text.extend(component.reason.iter().map(|reason| format!("{name}: {reason}\n")));
         text.extend(component.last_exit.iter().map(|exit| format!("{name}: its last process {exit}\n")));
@@ -49,6 +69,20 @@ fn as_text(status: &Status) -> String {
     text.extend(status.warnings.iter().map(|warning| format!("warning: {warning}\n")));
     text.extend(status.problems.iter().map(|problem| format!("problem: {problem}\n")));
     text
+}
+
+fn history(events: &[Event]) -> String {
+    let now = OffsetDateTime::now_utc().unix_timestamp();
+    let told = events.iter().rev().take(3).rev().map(|Event { time, text }| {
+        let age =
+            humantime::format_duration(Duration::from_secs((now - time).max(0).unsigned_abs())).to_string();
+        format!(
+            "{} {} ago",
+            text.split(':').next().unwrap_or_default(),
+            age.split(' ').next().unwrap_or_default()
+        )
+    });
+    told.collect::<Vec<_>>().join("; ")
 }
 
 fn row(

@@ -56,6 +56,9 @@ pub fn run(flags: &Flags, Options { features, apply, keep, argv }: Options) -> R
         }
         let started =
             command::run((program, args), &lease.details, kubectl.as_deref(), &mut interruptions).await?;
+        if started.as_ref().is_ok_and(|status| !status.success()) {
+            print::diagnostics(&lease.untold_deaths());
+        }
         Ok(started.unwrap_or_else(|error| {
             print::diagnostics(&[Diagnostic::error(format!("cannot run {}: {error}", program.display()))]);
             // As a shell has it.

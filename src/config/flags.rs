@@ -8,10 +8,10 @@ use super::value::{Entry, Value};
 use crate::diagnostic::Diagnostic;
 use crate::origin::Origin;
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Configuration")]
 pub struct Flags {
-    /// Read PATH and PATH.d/*.toml [default: /etc/localkube.toml]
+    /// Read PATH and PATH.d/*.toml [default: /etc/localkube.toml; for `test` and `pool`, none]
     #[arg(long, global = true, value_name = "PATH")]
     pub config: Option<PathBuf>,
     /// What to run: "all", or "control-plane", which needs no root

@@ -67,7 +67,7 @@ static FLAGS: [(&str, Meaning); 29] = [
 ];
 
 /// The flags that were given, each with its value.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Given(Vec<(&'static str, String)>);
 
 /// For clap. Only the two that are still the best way to say something are in the short help.

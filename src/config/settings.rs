@@ -22,6 +22,9 @@ pub struct Config {
     pub node: Node,
     pub network: Network,
     pub timeouts: Timeouts,
+    /// Port 0 means that it is not offered.
+    pub daemon: Bind<u16>,
+    pub pki: Pki,
     pub etcd: Etcd,
     pub apiserver: ApiServer,
     pub controller_manager: Server,
@@ -37,6 +40,12 @@ pub struct Config {
     pub load_balancer: bool,
     /// For a test's control plane. No file can set it.
     pub throwaway: Option<Throwaway>,
+}
+
+#[derive(Debug)]
+pub struct Pki {
+    pub ca_cert_file: Option<Sourced<PathBuf>>,
+    pub ca_key_file: Option<Sourced<PathBuf>>,
 }
 
 #[derive(Debug)]
@@ -68,7 +77,7 @@ pub struct Network {
     pub cni: Sourced<bool>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timeouts {
     /// How long a start may go without progress.
     pub start: Duration,
@@ -78,6 +87,9 @@ pub struct Timeouts {
     pub stop: Duration,
     /// The longest grace period that a pod gets when the service stops.
     pub pod_stop: Duration,
+    /// How long all must stay ready for a change to stand: a child can pass its probe and give up a
+    /// moment later, when it comes to a setting that it reads late.
+    pub settle: Duration,
 }
 
 /// A component that listens on one address.
@@ -118,6 +130,17 @@ impl Config {
             node: top.table("node", "This host as a node", Node::read),
             network: top.table("network", "The cluster's ranges and DNS", Network::read)?,
             timeouts: top.table("supervisor", "How long localkube waits", Timeouts::read)?,
+            daemon: top.table("daemon", "localkube's own listener", |table| {
+                let (address, port) = table.listener(
+                    ["address", "port"],
+                    "Where it serves /healthz, /readyz and /metrics, unless the port is 0",
+                );
+                Some(Bind { address: address?, port: port? })
+            })?,
+            pki: top.table("pki", "A CA of your own for the cluster", |table| Pki {
+                ca_cert_file: table.get("ca-cert-file", "Its certificate, in PEM"),
+                ca_key_file: table.get("ca-key-file", "Its key, in PEM"),
+            }),
             etcd: component(top, Component::Etcd, Etcd::read)?,
             apiserver: component(top, Component::ApiServer, ApiServer::read)?,
             controller_manager: component(top, Component::ControllerManager, Server::read)?,
@@ -213,6 +236,7 @@ impl Timeouts {
             hang: table.get("hang-timeout", "How long a component may go without a sign of life")?.value,
             stop: table.get("stop-timeout", "From SIGTERM to SIGKILL")?.value,
             pod_stop: table.get("pod-stop-timeout", "The most that a pod gets when the service stops")?.value,
+            settle: Duration::from_secs(2),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! All the layers of a configuration, read once and interpreted as often as needed.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::flags::Flags;
@@ -78,6 +79,18 @@ impl Sources {
         let origins: Vec<_> =
             origins.into_iter().filter(|origin| **origin != Origin::Default).cloned().collect();
         self.layers.iter_mut().fold(false, |found, layer| layer.remove(&origins) | found)
+    }
+
+    /// Equal for two that mean the same, whatever their comments and layout. `None` if they are refused.
+    pub fn settings(&self) -> Option<BTreeMap<String, Value>> {
+        Some(
+            self.load()
+                .ok()?
+                .merged
+                .settings()
+                .map(|(name, setting)| (name, setting.value.clone()))
+                .collect(),
+        )
     }
 
     pub fn load(&self) -> Result<Loaded, Error> {

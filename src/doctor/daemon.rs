@@ -2,7 +2,7 @@
 
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Child, Plan};
+use crate::plan::Plan;
 use crate::status::{ComponentState, ComponentStatus, State, Status};
 
 pub fn has_api(status: &Status) -> bool {
@@ -37,19 +37,15 @@ pub fn examine(status: &Status, plan: Option<&Plan>) -> Vec<Diagnostic> {
         Diagnostic::warning(format!("{chore}: {problem}"))
             .help("localkube keeps trying, and needs no restart for this")
     }));
-    let outdated =
-        plan.iter().flat_map(|plan| plan.children.iter().filter(|child| is_outdated(child, plan, status)));
-    let gateway = plan.is_some_and(|plan| plan.gateway.as_ref().map(Into::into) != status.gateway);
-    let outdated: Vec<_> =
-        outdated.map(|child| child.component.program()).chain(gateway.then_some("plain HTTP")).collect();
-    if !outdated.is_empty() {
-        problems.push(
-            Diagnostic::warning(format!(
-                "the configuration is not the one that runs, for {}",
-                outdated.join(", ")
+    if status.files_differ {
+        problems.push(match &status.reload_error {
+            Some(error) => Diagnostic::warning(format!(
+                "the files differ from what runs, since a reload failed: {error}"
             ))
-            .help("run `systemctl restart localkube`; or, if the unit gives flags, give them here too"),
-        );
+            .help("put that right, and reload again"),
+            None => Diagnostic::warning("the files differ from what runs")
+                .help("run `systemctl reload localkube`"),
+        });
     }
     problems
 }
@@ -70,21 +66,11 @@ fn of_component(component: Component, status: &ComponentStatus) -> Option<Diagno
     let diagnostic = match &status.reason {
         Some(reason) if reason.starts_with("waiting for ") => return None,
         Some(reason) => Diagnostic::error(format!("{component} is not ready: {reason}{last_exit}")),
-        None if status.restarts > 0 => Diagnostic::warning(format!(
+        None if status.last_exit.is_some() => Diagnostic::warning(format!(
             "{component} has been restarted ({} in all){last_exit}",
             status.restarts
         )),
         None => return None,
     };
     Some(diagnostic.help(help))
-}
-
-fn is_outdated(child: &Child, plan: &Plan, status: &Status) -> bool {
-    let pid = status.components.get(child.component.key()).and_then(|running| running.pid);
-    let argv = pid.and_then(|pid| procfs::process::Process::new(pid.cast_signed()).ok()?.cmdline().ok());
-    // Each start chooses a private port anew.
-    let is_lasting = |arg: &&String| plan.cluster.api.offers_tls() || !arg.starts_with("--secure-port=");
-    argv.is_some_and(|argv| {
-        !argv.is_empty() && !argv.iter().skip(1).filter(is_lasting).eq(child.args.iter().filter(is_lasting))
-    })
 }

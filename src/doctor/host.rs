@@ -50,9 +50,9 @@ fn validity(certificates: &[Summary], now: OffsetDateTime) -> Option<Diagnostic>
             early.path.display(),
             early.from.date()
         );
-        return Some(
-            Diagnostic::error(title).help("set the clock; if it is right, run `systemctl restart localkube`"),
-        );
+        return Some(Diagnostic::error(title).help(
+            "set the clock; if it is right, localkube issues its own certificates again when it runs",
+        ));
     }
     let first = certificates.iter().min_by_key(|certificate| certificate.until)?;
     let title = format!(
@@ -63,7 +63,7 @@ fn validity(certificates: &[Summary], now: OffsetDateTime) -> Option<Diagnostic>
     );
     let diagnostic = if first.until <= now { Diagnostic::error(title) } else { Diagnostic::warning(title) };
     (first.until < now + SOON)
-        .then(|| diagnostic.help("if the clock is right, `systemctl restart localkube` renews all but a CA"))
+        .then(|| diagnostic.help("localkube renews its own when it runs; renew a CA of yours, and reload"))
 }
 
 #[cfg(test)]

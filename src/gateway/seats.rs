@@ -46,7 +46,7 @@ impl Seats {
         Ok(Self::new((spare / DESCRIPTORS_EACH).clamp(8, MOST) as usize))
     }
 
-    fn new(capacity: usize) -> Self {
+    pub fn new(capacity: usize) -> Self {
         Self(Arc::new(Mutex::new(Room { capacity, next_number: 0, taken: BTreeMap::new() })))
     }
 

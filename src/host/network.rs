@@ -18,6 +18,8 @@ pub const OWN_INTERFACE: &str = "localkube0";
 pub struct HostNetwork {
     /// Stable addresses of global scope. Those on the interface of the best default route come first.
     pub addresses: Vec<IpAddr>,
+    /// Those of them on an interface that has a default route.
+    pub routed: Vec<IpAddr>,
     /// Where routes other than the default lead.
     pub routes: Vec<IpNet>,
 }
@@ -25,6 +27,18 @@ pub struct HostNetwork {
 impl HostNetwork {
     pub async fn read() -> io::Result<Self> {
         with_netlink("list this host's addresses", query).await
+    }
+
+    /// Puts the addresses in use first, for as long as they are as good as any: a VPN that takes the
+    /// default route must not move the node.
+    pub fn preferring(mut self, in_use: Vec<IpAddr>) -> Self {
+        let is_as_good = |address: &IpAddr| {
+            self.routed.contains(address)
+                || self.routed.iter().all(|other| other.is_ipv4() != address.is_ipv4())
+        };
+        let stays: Vec<_> = in_use.into_iter().filter(is_as_good).collect();
+        self.addresses.sort_by_key(|address| !stays.contains(address));
+        self
     }
 }
 
@@ -60,20 +74,22 @@ async fn query(handle: &Handle) -> Result<HostNetwork, rtnetlink::Error> {
         .filter(|message| Some(message.header.index) == own_interface)
         .filter_map(stable_address)
         .collect();
-    messages.sort_by_key(|AddressMessage { header, .. }| {
+    let default_metric = |AddressMessage { header, .. }: &AddressMessage| {
         let defaults =
             routes.iter().filter(|route| route.destination.is_none() && route.family == header.family);
-        defaults
-            .filter(|route| route.interface == header.index)
-            .map(|route| route.metric)
-            .min()
-            .unwrap_or(u32::MAX)
-    });
+        defaults.filter(|route| route.interface == header.index).map(|route| route.metric).min()
+    };
+    messages.sort_by_key(|message| default_metric(message).unwrap_or(u32::MAX));
     Ok(HostNetwork {
         addresses: messages
             .iter()
             .filter_map(stable_address)
             .filter(|address| !own.contains(address))
+            .collect(),
+        routed: messages
+            .iter()
+            .filter(|message| default_metric(message).is_some())
+            .filter_map(stable_address)
             .collect(),
         routes: routes.iter().filter_map(|route| route.destination).collect(),
     })

@@ -14,6 +14,7 @@ use super::{Help, locate, missing_folders};
 use crate::component::Component;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
+use crate::state::Layout;
 
 #[derive(Debug)]
 pub struct Program {
@@ -23,6 +24,8 @@ pub struct Program {
     /// Those of the user's flags and gates that the program does not have, each with its words for that.
     pub unknown_flags: BTreeMap<String, String>,
     pub unknown_gates: BTreeMap<String, String>,
+    /// Of the binary, and of the files that the user's args give it to read.
+    pub stamps: Vec<Stamp>,
 }
 
 pub async fn inspect_all(
@@ -72,7 +75,21 @@ async fn inspect(component: Component, config: &Config, cache: &Cache) -> Result
         rejected(&path, flags, &["unknown flag: --", "flag provided but not defined"], patience),
         rejected(&path, gates, &["unrecognized feature gate"], patience)
     )?;
-    Ok(Program { path, version, help, unknown_flags, unknown_gates })
+    let is_input = |flag: &str| {
+        (flag.ends_with("file") || flag.ends_with("config")) && !["log-file", "lock-file"].contains(&flag)
+    };
+    let named = config
+        .process(component)
+        .args
+        .iter()
+        .filter(|(flag, _)| is_input(flag.as_str()))
+        .flat_map(|(_, arg)| &arg.value.0);
+    let (state_dir, layout) = (&config.base.state_dir.value, Layout::new(&config.base.state_dir.value));
+    let files = named.map(|file| state_dir.join(file)).filter(|file| {
+        file.is_file() && !file.starts_with(layout.generated()) && !file.starts_with(layout.pki())
+    });
+    let stamps = files.chain([path.clone()]).filter_map(|file| Stamp::of(&file).ok()).collect();
+    Ok(Program { path, version, help, unknown_flags, unknown_gates, stamps })
 }
 
 /// The names whose arguments get an answer with one of the `signs`, each with the answer from there on.

@@ -1,5 +1,7 @@
 //! A certificate authority, and the steps that its own certificate and its leaves share.
 
+use std::ops::Range;
+
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
@@ -16,22 +18,62 @@ const LIFETIME: Duration = Duration::days(3650);
 /// Allows for a clock that is corrected after the first start, by as much as any time zone.
 const BACKDATING: Duration = Duration::days(1);
 
+const EXTEND_BEFORE: Duration = Duration::days(400);
+const NAME_PREFIX: &str = "localkube-";
+
 pub struct Ca {
     pub issuer: Issuer<'static, KeyPair>,
-    certificate: CertificateDer<'static>,
+    pub certificate: CertificateDer<'static>,
+    validity: Range<OffsetDateTime>,
+    /// Whether localkube made it, and so may sign it again.
+    is_own: bool,
 }
 
 impl Ca {
     pub fn create(authority: Authority, paths: &KeyPairPaths, now: OffsetDateTime) -> Result<(), PkiError> {
-        let mut params = params(&format!("localkube-{}", authority.name()), now, LIFETIME)?;
+        Self::sign(authority, paths, &new_key()?, now - BACKDATING..now + LIFETIME)
+    }
+
+    fn sign(
+        authority: Authority,
+        paths: &KeyPairPaths,
+        key: &KeyPair,
+        validity: Range<OffsetDateTime>,
+    ) -> Result<(), PkiError> {
+        let mut params = params(&format!("{NAME_PREFIX}{}", authority.name()), validity.start, LIFETIME)?;
+        (params.not_before, params.not_after) = (validity.start, validity.end);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages =
             vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = new_key()?;
-        save(paths, params.self_signed(&key)?.der(), &key)
+        save(paths, params.self_signed(key)?.der(), key)
     }
 
-    pub fn load(paths: &KeyPairPaths, now: OffsetDateTime) -> Result<Self, PkiError> {
+    /// Whether its dates will do. One of the user's does until its last day, as nothing can be done about it.
+    pub fn is_current(&self, now: OffsetDateTime) -> bool {
+        self.validity.contains(&now) && (!self.is_own || self.validity.contains(&(now + EXTEND_BEFORE)))
+    }
+
+    /// Signs it again with dates that include `now`. Its name and key stay, so it is the same CA to every client.
+    pub fn extend(
+        &self,
+        authority: Authority,
+        paths: &KeyPairPaths,
+        now: OffsetDateTime,
+    ) -> Result<(), PkiError> {
+        let Range { start, end } = self.validity;
+        if !self.is_own {
+            let reason = format!(
+                "is valid from {} until {}, but this host's clock says {}",
+                start.date(),
+                end.date(),
+                now.date()
+            );
+            return Err(PkiError::Irreplaceable { path: paths.certificate.clone(), reason });
+        }
+        Self::sign(authority, paths, self.issuer.key(), start.min(now - BACKDATING)..end.max(now + LIFETIME))
+    }
+
+    pub fn load(paths: &KeyPairPaths) -> Result<Self, PkiError> {
         let unusable = |reason: String| PkiError::Irreplaceable { path: paths.certificate.clone(), reason };
         let key = super::roots::read(&paths.key, KeyPair::from_pem)?;
         let certificate =
@@ -41,15 +83,12 @@ impl Ca {
         if !is_for_key(&parsed, &key) {
             return Err(unusable(format!("does not belong to {}", paths.key.display())));
         }
-        let (from, until) =
-            (parsed.validity.not_before.to_datetime(), parsed.validity.not_after.to_datetime());
-        if !(from..until).contains(&now) {
-            let (from, until, today) = (from.date(), until.date(), now.date());
-            return Err(unusable(format!(
-                "is valid from {from} until {until}, but this host's clock says {today}"
-            )));
-        }
-        Ok(Self { issuer: Issuer::from_ca_cert_der(&certificate, key)?, certificate })
+        let validity = parsed.validity.not_before.to_datetime()..parsed.validity.not_after.to_datetime();
+        let is_own = Authority::ALL
+            .iter()
+            .any(|authority| parsed.issuer.to_string() == format!("CN={NAME_PREFIX}{}", authority.name()))
+            && parsed.issuer == parsed.subject;
+        Ok(Self { issuer: Issuer::from_ca_cert_der(&certificate, key)?, certificate, validity, is_own })
     }
 
     pub fn signed(&self, leaf: &X509Certificate) -> bool {

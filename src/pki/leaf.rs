@@ -9,16 +9,23 @@ use rustls::pki_types::pem::PemObject;
 use time::{Duration, OffsetDateTime};
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
-use super::PkiError;
 use super::authority::{self, Ca};
 use super::groups::with_groups;
+use super::{Occasion, PkiError};
 use crate::config::San;
 use crate::plan::identity::Leaf;
 use crate::state::KeyPairPaths;
 
 const LIFETIME: Duration = Duration::days(365);
-/// A start leaves every certificate with at least this long to run.
-const RENEW_BEFORE: Duration = Duration::days(270);
+
+/// What is to be done about a leaf on disk.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Nothing,
+    /// It is sound, but for other names.
+    Renaming,
+    Replacing,
+}
 
 pub fn issue(paths: &KeyPairPaths, leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(), PkiError> {
     let (certificate, key) = make(leaf, ca, now)?;
@@ -36,7 +43,7 @@ pub fn make(leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(Vec<u8>, KeyPa
     if leaf.is_client {
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
     }
-    for san in &leaf.sans {
+    for san in leaf.sans.iter().chain(&leaf.incidental_sans) {
         params.subject_alt_names.push(match san {
             San::Dns(name) => SanType::DnsName(name.as_str().try_into()?),
             San::Ip(address) => SanType::IpAddress(*address),
@@ -47,32 +54,32 @@ pub fn make(leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(Vec<u8>, KeyPa
     Ok((with_groups(certificate.der(), &leaf.groups, ca.issuer.key())?, key))
 }
 
-/// A leaf costs nothing to replace, so whatever is wrong with its files, the answer is just no.
-pub fn is_current(paths: &KeyPairPaths, wanted: &Leaf, ca: &Ca, now: OffsetDateTime) -> bool {
+/// A leaf costs nothing to replace, so whatever is wrong with its files, it is replaced.
+pub fn need(paths: &KeyPairPaths, wanted: &Leaf, ca: &Ca, now: OffsetDateTime, occasion: Occasion) -> Need {
+    let margin = Duration::days(if occasion == Occasion::Start { 270 } else { 90 });
     let check = || {
         let key = KeyPair::from_pem(&fs_err::read_to_string(&paths.key).ok()?).ok()?;
         let der = CertificateDer::from_pem_file(&paths.certificate).ok()?;
         let (_, found) = x509_parser::parse_x509_certificate(&der).ok()?;
         let (from, until) = (found.validity.not_before.to_datetime(), found.validity.not_after.to_datetime());
-        Some(
-            authority::is_for_key(&found, &key)
-                && ca.signed(&found)
-                && (from..until - RENEW_BEFORE).contains(&now)
-                && found
-                    .subject
-                    .iter_common_name()
-                    .map(|name| name.as_str().ok())
-                    .eq([Some(wanted.user.as_str())])
-                && found
-                    .subject
-                    .iter_organization()
-                    .filter_map(|group| group.as_str().ok())
-                    .eq(&wanted.groups)
-                && found.extended_key_usage().ok()??.value.client_auth == wanted.is_client
-                && sans(&found)? == wanted.sans.iter().cloned().collect(),
-        )
+        let is_sound = authority::is_for_key(&found, &key)
+            && ca.signed(&found)
+            && (from..until - margin).contains(&now)
+            && found
+                .subject
+                .iter_common_name()
+                .map(|name| name.as_str().ok())
+                .eq([Some(wanted.user.as_str())])
+            && found.subject.iter_organization().filter_map(|group| group.as_str().ok()).eq(&wanted.groups)
+            && found.extended_key_usage().ok()??.value.client_auth == wanted.is_client;
+        let (has, needs) =
+            (sans(&found)?, wanted.sans.iter().chain(&wanted.incidental_sans).cloned().collect());
+        let will_do = occasion == Occasion::Running
+            && !wanted.incidental_sans.is_empty()
+            && wanted.sans.iter().all(|name| has.contains(name));
+        is_sound.then_some(if has == needs || will_do { Need::Nothing } else { Need::Renaming })
     };
-    check() == Some(true)
+    check().unwrap_or(Need::Replacing)
 }
 
 pub fn sans(certificate: &X509Certificate) -> Option<HashSet<San>> {

@@ -2,6 +2,7 @@
 
 mod authority;
 mod groups;
+mod imported;
 mod kubeconfig;
 mod leaf;
 mod roots;
@@ -13,9 +14,10 @@ mod user;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use leaf::Need;
 use roots::Roots;
 use serde_json::json;
-pub use summary::{Summary, summaries, summary};
+pub use summary::{Summary, expiries, summaries, summary};
 use time::OffsetDateTime;
 pub use user::kubeconfig_for;
 
@@ -29,6 +31,9 @@ pub enum PkiError {
     /// Something that the cluster's data or its clients depend on, and that is never made anew.
     #[error("{} {reason}", .path.display())]
     Irreplaceable { path: PathBuf, reason: String },
+    /// A CA that the user has given.
+    #[error("{} {reason}", .path.display())]
+    Unsuitable { path: PathBuf, reason: String },
     #[error("cannot make a certificate: {0}")]
     Generate(#[from] rcgen::Error),
     #[error("cannot make a certificate: {0}")]
@@ -44,6 +49,9 @@ pub enum PkiError {
 impl From<PkiError> for Error {
     fn from(error: PkiError) -> Self {
         let diagnostic = Diagnostic::error(&error);
+        if let PkiError::Unsuitable { .. } = error {
+            return Self::refused(diagnostic.help("see `ca-cert-file` and `ca-key-file` in [pki]"));
+        }
         Self::Failed(match error {
             PkiError::Irreplaceable { .. } => diagnostic
                 .help("localkube never replaces this by itself; put it right from a copy, or use a new `state-dir` for a new cluster"),
@@ -52,25 +60,84 @@ impl From<PkiError> for Error {
     }
 }
 
-/// Returns the names of the certificates that it had to issue.
-pub fn reconcile<'a>(
-    plan: &'a Plan,
+/// A start renews well ahead. While the cluster runs that costs restarts, so it is put off for longer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    Start,
+    Running,
+}
+
+/// The names of the certificates that had to be made.
+#[derive(Debug, Default)]
+pub struct Issued {
+    /// Only their names have changed, and their servers read them again.
+    pub renamed: Vec<String>,
+    pub replaced: Vec<String>,
+}
+
+impl Issued {
+    pub fn is_empty(&self) -> bool {
+        self.renamed.is_empty() && self.replaced.is_empty()
+    }
+}
+
+impl std::fmt::Display for Issued {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&[self.replaced.as_slice(), &self.renamed].concat().join(", "))
+    }
+}
+
+/// Whether [`reconcile`] would have nothing to issue and nothing to complain of.
+pub fn is_current(plan: &Plan, now: OffsetDateTime) -> bool {
+    let layout = &plan.cluster.layout;
+    Roots::load(layout).is_ok_and(|roots| {
+        plan.leaves.iter().all(|wanted| {
+            let ca = roots.authority(wanted.authority);
+            ca.is_current(now)
+                && leaf::need(&layout.leaf(&wanted.name), wanted, ca, now, Occasion::Running) == Need::Nothing
+        })
+    })
+}
+
+/// Changes nothing. A folder that is closed to this user is not compared with.
+pub fn judge_given_ca(plan: &Plan) -> Result<(), Diagnostic> {
+    let Some(given) = &plan.given_ca else { return Ok(()) };
+    let own = identity::Authority::Cluster.paths(&plan.cluster.layout.pki());
+    let verdict = imported::read(&given.value).and_then(|(certificate, _)| match own.certificate.exists() {
+        true => imported::is_renewal(&given.value, &certificate, &own),
+        false => Ok(false),
+    });
+    verdict.map(drop).map_err(|error| Diagnostic::error("this CA cannot be used").at(&given.origin, error))
+}
+
+pub fn reconcile(
+    plan: &Plan,
     state: &StateDir,
     now: OffsetDateTime,
-) -> Result<Vec<&'a str>, PkiError> {
+    occasion: Occasion,
+) -> Result<Issued, PkiError> {
     let layout = &state.layout;
-    let roots = Roots::load_or_create(layout, now)?;
+    let (roots, renewed) = Roots::reconcile(layout, plan.given_ca.as_ref().map(|given| &given.value), now)?;
     files::create_private_dir(&layout.generated())?;
 
-    let mut issued = Vec::new();
+    let mut issued = Issued::default();
     for wanted in &plan.leaves {
         let (paths, authority) = (layout.leaf(&wanted.name), roots.authority(wanted.authority));
-        if leaf::is_current(&paths, wanted, authority, now) {
-            files::make_private(&paths.key)?;
+        // Whoever has a leaf has its CA's old certificate in memory too.
+        let need = if renewed.contains(&wanted.authority) {
+            Need::Replacing
         } else {
-            leaf::issue(&paths, wanted, authority, now)?;
-            issued.push(wanted.name.as_str());
+            leaf::need(&paths, wanted, authority, now, occasion)
+        };
+        match need {
+            Need::Nothing => {
+                files::make_private(&paths.key)?;
+                continue;
+            }
+            Need::Renaming => issued.renamed.push(wanted.name.clone()),
+            Need::Replacing => issued.replaced.push(wanted.name.clone()),
         }
+        leaf::issue(&paths, wanted, authority, now)?;
     }
     for wanted in &plan.kubeconfigs {
         write_yaml(&wanted.path, &kubeconfig::document(wanted)?)?;

@@ -8,10 +8,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::KeyPair;
 use time::OffsetDateTime;
 
-use super::PkiError;
 use super::authority::{self, Ca};
+use super::{PkiError, imported};
 use crate::plan::identity::{Authority, service_account_key};
-use crate::state::{Layout, files};
+use crate::state::{KeyPairPaths, Layout, files};
 
 const ENCRYPTION_KEY_BYTES: usize = 32;
 
@@ -25,16 +25,39 @@ pub struct Roots {
 }
 
 impl Roots {
-    pub fn load_or_create(layout: &Layout, now: OffsetDateTime) -> Result<Self, PkiError> {
+    /// Also returns the authorities whose certificates it has had to renew.
+    pub fn reconcile(
+        layout: &Layout,
+        given: Option<&KeyPairPaths>,
+        now: OffsetDateTime,
+    ) -> Result<(Self, Vec<Authority>), PkiError> {
         let pki = layout.pki();
         if !pki.try_exists()? {
             if layout.etcd_data().join("member").try_exists()? {
                 let reason = "is missing, and the Secrets in etcd cannot be read without it".to_owned();
                 return Err(PkiError::Irreplaceable { path: pki, reason });
             }
-            create(&pki, now)?;
+            create(&pki, given, now)?;
         }
-        let load = |authority: Authority| Ca::load(&authority.paths(&pki), now);
+        let mut renewed = Vec::new();
+        if given.map(|given| imported::follow(given, &Authority::Cluster.paths(&pki))).transpose()?
+            == Some(true)
+        {
+            renewed.push(Authority::Cluster);
+        }
+        for authority in Authority::ALL {
+            let ca = Ca::load(&authority.paths(&pki))?;
+            if !ca.is_current(now) {
+                ca.extend(authority, &authority.paths(&pki), now)?;
+                renewed.push(authority);
+            }
+        }
+        Ok((Self::load(layout)?, renewed))
+    }
+
+    pub fn load(layout: &Layout) -> Result<Self, PkiError> {
+        let pki = layout.pki();
+        let load = |authority: Authority| Ca::load(&authority.paths(&pki));
         Ok(Self {
             cluster: load(Authority::Cluster)?,
             etcd: load(Authority::Etcd)?,
@@ -58,11 +81,14 @@ impl Roots {
 
 /// The folder appears whole or not at all, so a file missing from it is damage and never an
 /// interrupted first start.
-fn create(pki: &Path, now: OffsetDateTime) -> Result<(), PkiError> {
+fn create(pki: &Path, given: Option<&KeyPairPaths>, now: OffsetDateTime) -> Result<(), PkiError> {
     let staged = files::staging_path(pki);
     files::create_private_dir(&staged)?;
     for authority in Authority::ALL {
         Ca::create(authority, &authority.paths(&staged), now)?;
+    }
+    if let Some((certificate, key)) = given.map(imported::read).transpose()? {
+        authority::save(&Authority::Cluster.paths(&staged), &certificate, &key)?;
     }
     files::write(&service_account_key(&staged), authority::new_key()?.serialize_pem())?;
     let mut key = [0; ENCRYPTION_KEY_BYTES];

@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 
 use crate::host::folder;
+use crate::plan::Plan;
+use crate::plan::identity::Authority;
 
 pub struct Summary {
     pub path: PathBuf,
@@ -14,6 +17,20 @@ pub struct Summary {
     pub names: Vec<String>,
     pub from: OffsetDateTime,
     pub until: OffsetDateTime,
+}
+
+/// Of those in use, in seconds of Unix time, the earliest first.
+pub fn expiries(plan: &Plan) -> IndexMap<String, i64> {
+    let layout = &plan.cluster.layout;
+    let authorities = Authority::ALL.map(|authority| (authority.name(), authority.paths(&layout.pki())));
+    let all = plan.leaves.iter().map(|leaf| (leaf.name.as_str(), layout.leaf(&leaf.name))).chain(authorities);
+    let mut expiries: IndexMap<_, _> = all
+        .filter_map(|(name, paths)| {
+            Some((name.to_owned(), summary(&paths.certificate)?.until.unix_timestamp()))
+        })
+        .collect();
+    expiries.sort_by_key(|_, expiry| *expiry);
+    expiries
 }
 
 /// Of those that can be read.

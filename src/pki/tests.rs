@@ -23,8 +23,13 @@ impl Fixture {
 
     fn reconcile(&self, config: &str, days_later: i64) -> Result<Vec<String>, PkiError> {
         let plan = plan(&format!("state-dir = {:?}\n{config}", self.folder.path()));
-        let issued = reconcile(&plan, &self.state, OffsetDateTime::now_utc() + Duration::days(days_later))?;
-        Ok(issued.into_iter().map(str::to_owned).collect())
+        let issued = reconcile(
+            &plan,
+            &self.state,
+            OffsetDateTime::now_utc() + Duration::days(days_later),
+            Occasion::Start,
+        )?;
+        Ok([issued.replaced, issued.renamed].concat())
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -77,9 +82,28 @@ fn a_damaged_or_missing_root_is_named_and_never_replaced() {
 }
 
 #[test]
-fn a_ca_that_the_clock_or_its_key_contradicts_is_reported() {
+fn a_running_cluster_renews_in_time_and_after_any_step_of_the_clock() {
     let fixture = Fixture::started();
-    assert!(fixture.reconcile("", -30).unwrap_err().to_string().contains("this host's clock"));
+    let (plan, key) = (
+        plan(&format!("state-dir = {:?}", fixture.folder.path())),
+        fs::read(fixture.path("pki/ca.key")).unwrap(),
+    );
+    let day = |number| OffsetDateTime::now_utc() + Duration::days(number);
+    assert!(is_current(&plan, day(270)));
+    for number in [280, -4000, 9000, 0] {
+        assert!(!is_current(&plan, day(number)));
+        assert_eq!(
+            reconcile(&plan, &fixture.state, day(number), Occasion::Running).unwrap().replaced.len(),
+            plan.leaves.len()
+        );
+        assert!(is_current(&plan, day(number)));
+    }
+    assert_eq!(fs::read(fixture.path("pki/ca.key")).unwrap(), key);
+}
+
+#[test]
+fn a_ca_that_its_key_contradicts_is_reported() {
+    let fixture = Fixture::started();
     fs::copy(fixture.path("pki/etcd-ca.key"), fixture.path("pki/ca.key")).unwrap();
     assert!(fixture.reconcile("", 0).unwrap_err().to_string().contains("does not belong"));
 }

@@ -28,7 +28,7 @@ pub fn kubeconfig_for(
         return Err(Error::Failed(diagnostic.help("give `apiserver.port` a number, or use `kubectl --as`")));
     };
     let now = OffsetDateTime::now_utc();
-    let ca = Ca::load(&Authority::Cluster.paths(&layout.pki()), now)?;
+    let ca = Ca::load(&Authority::Cluster.paths(&layout.pki()))?;
     let wanted = Leaf { groups: groups.to_vec(), ..Leaf::client(user, Authority::Cluster, user) };
     let (certificate, key) = leaf::make(&wanted, &ca, now)?;
     *credentials = json!({

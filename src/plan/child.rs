@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use semver::Version;
 
+use super::identity::Route;
 use super::listener::Listener;
 use super::probe::Probe;
 use crate::component::Component;
 use crate::config::{Limits, Secret};
+use crate::host::folder::Stamp;
 use crate::origin::Origin;
 
 #[derive(Debug)]
@@ -27,6 +29,17 @@ pub struct Child {
     pub stop_timeout: Duration,
     pub user_settings: Vec<UserSetting>,
     pub noise: Noise,
+    pub inputs: Inputs,
+}
+
+/// What it reads when it starts, besides its command line.
+#[derive(Debug, Default)]
+pub struct Inputs {
+    pub stamps: Vec<Stamp>,
+    pub files: Vec<(PathBuf, Secret)>,
+    pub kubeconfigs: Vec<Route>,
+    /// The names of its certificates.
+    pub leaves: Vec<String>,
 }
 
 /// Parts of lines that look worse than they are.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use semver::Version;
 use serde_json::Value;
 
-use super::child::{Child, Noise, UserSetting};
+use super::child::{Child, Inputs, Noise, UserSetting};
 use super::cluster::Cluster;
 use super::environment;
 use super::flags::Flags;
@@ -58,6 +58,7 @@ pub struct Draft<'a> {
     pub wanted: &'a mut Wanted,
     pub problems: &'a mut Vec<Diagnostic>,
     pub user_settings: Vec<UserSetting>,
+    pub inputs: Inputs,
 }
 
 /// The rest of what a component's file decides.
@@ -100,17 +101,26 @@ impl Draft<'_> {
     }
 
     pub fn leaf(&mut self, leaf: Leaf) -> KeyPairPaths {
+        self.inputs.leaves.push(leaf.name.clone());
         self.wanted.leaf(self.cluster, leaf)
     }
 
     pub fn access(&mut self, server: &Listener, client: Leaf) -> Access {
+        self.inputs.leaves.push(client.name.clone());
+        self.probe_access(server, client)
+    }
+
+    /// For the daemon, and not the component itself.
+    pub fn probe_access(&mut self, server: &Listener, client: Leaf) -> Access {
         self.wanted.access(self.cluster, server, client)
     }
 
     /// Returns the path that the file will have.
     pub fn file(&mut self, name: &str, contents: String) -> PathBuf {
         let path = self.cluster.layout.generated().join(name);
-        self.wanted.files.push((path.clone(), Secret::new(contents)));
+        let file = (path.clone(), Secret::new(contents));
+        self.inputs.files.push(file.clone());
+        self.wanted.files.push(file);
         path
     }
 
@@ -164,6 +174,7 @@ impl Draft<'_> {
             probe,
             stop_timeout,
             user_settings: self.user_settings,
+            inputs: Inputs { stamps: self.program.stamps.clone(), ..self.inputs },
             noise: Noise { false_alarms, echoes: Vec::new() },
         }
     }

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::listener::Endpoint;
-use crate::config::San;
+use crate::config::{Config, San};
+use crate::diagnostic::Diagnostic;
+use crate::origin::Sourced;
 use crate::state::KeyPairPaths;
 
 pub const ADMINISTRATORS: &str = "system:masters";
@@ -32,6 +34,19 @@ impl Authority {
     }
 }
 
+pub(super) fn given_ca(config: &Config) -> Result<Option<Sourced<KeyPairPaths>>, Diagnostic> {
+    match (&config.pki.ca_cert_file, &config.pki.ca_key_file) {
+        (Some(certificate), Some(key)) => Ok(Some(Sourced::new(
+            KeyPairPaths { certificate: certificate.value.clone(), key: key.value.clone() },
+            &certificate.origin,
+        ))),
+        (Some(half), None) | (None, Some(half)) => {
+            Err(Diagnostic::error("half a CA").at(&half.origin, "set both `ca-cert-file` and `ca-key-file`"))
+        }
+        (None, None) => Ok(None),
+    }
+}
+
 /// The key that signs service account tokens.
 pub fn service_account_key(pki: &Path) -> PathBuf {
     pki.join("service-account.key")
@@ -51,6 +66,8 @@ pub struct Leaf {
     pub groups: Vec<String>,
     /// Not empty for a server.
     pub sans: Vec<San>,
+    /// More of them, which are not worth a new certificate when they change.
+    pub incidental_sans: Vec<San>,
     pub is_client: bool,
 }
 
@@ -62,6 +79,7 @@ impl Leaf {
             user: user.to_owned(),
             groups: Vec::new(),
             sans: Vec::new(),
+            incidental_sans: Vec::new(),
             is_client: true,
         }
     }
@@ -96,7 +114,7 @@ pub struct Kubeconfig {
     pub route: Route,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Route {
     /// Names its certificates by path, so that a component reads them again when they are renewed.
     Tls(Access),

@@ -49,6 +49,10 @@ impl Listener {
         SocketAddr::new(self.address.value, self.port.value.get())
     }
 
+    pub fn is_default(&self) -> bool {
+        self.address.is_default() && self.port.is_default()
+    }
+
     pub fn is_wildcard(&self) -> bool {
         self.address.value.is_unspecified()
     }

@@ -5,6 +5,7 @@ mod api;
 mod child;
 mod cluster;
 mod component;
+mod diff;
 mod draft;
 mod environment;
 mod flags;
@@ -20,6 +21,7 @@ mod safeguards;
 pub mod tests;
 mod throwaway;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 pub use addons::{Addons, Images};
@@ -38,8 +40,9 @@ use crate::component::Component;
 use crate::config::{Config, Secret, Timeouts};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
-use crate::host::Facts;
-use crate::state::Stored;
+use crate::host::{Facts, ports};
+use crate::origin::Sourced;
+use crate::state::{KeyPairPaths, Stored};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -54,6 +57,10 @@ pub struct Plan {
     /// The daemon's own way to the API.
     pub api: Access,
     pub gateway: Option<Gateway>,
+    /// For the daemon's own health and metrics.
+    pub monitor: Option<Listener>,
+    /// A CA of the user's, and where that was set.
+    pub given_ca: Option<Sourced<KeyPairPaths>>,
     pub addons: Addons,
     /// What the state folder must remember once this plan has put data in it.
     pub to_store: Stored,
@@ -102,6 +109,7 @@ impl Plan {
                 wanted: &mut wanted,
                 problems: &mut problems,
                 user_settings: Vec::new(),
+                inputs: Default::default(),
             };
             let supervision = component::describe(&mut draft);
             if let Some(mut child) = supervision.map(|supervision| draft.finish(supervision)) {
@@ -125,12 +133,20 @@ impl Plan {
             objects,
             api,
             gateway,
+            monitor: None,
+            given_ca: identity::given_ca(config).map_err(|problem| problems.push(problem)).ok().flatten(),
             addons,
             to_store,
             timeouts: config.timeouts,
             is_throwaway: config.throwaway.is_some(),
             warnings: Vec::new(),
         };
+        // The default gives way to whatever the user has put there.
+        let is_free = |own: &Listener| {
+            !plan.listeners().any(|(.., other)| ports::overlap(own.socket(), other.socket()))
+        };
+        plan.monitor = Listener::if_offered(config.daemon.clone())
+            .filter(|own| !own.is_default() || (!plan.is_throwaway && is_free(own)));
         problems.extend(listener::clashes(
             &plan.listeners().map(|(name, _, listener)| (name, listener)).collect::<Vec<_>>(),
         ));
@@ -140,18 +156,26 @@ impl Plan {
         Ok((plan, problems))
     }
 
-    /// Each with who listens, and the component in whose table it is set.
-    pub fn listeners(&self) -> impl Iterator<Item = (&'static str, Component, &Listener)> {
+    /// Each that must be had, with who listens and the table in which it is set.
+    pub fn listeners(&self) -> impl Iterator<Item = (&'static str, &'static str, &Listener)> {
         let children = self.children.iter().flat_map(|Child { component, listeners, .. }| {
-            listeners.iter().map(|listener| (component.program(), *component, listener))
+            listeners.iter().map(|listener| (component.program(), component.key(), listener))
         });
-        children.chain(
-            self.cluster
-                .api
-                .plain
-                .iter()
-                .map(|plain| ("the plain-HTTP gateway", Component::ApiServer, plain)),
-        )
+        let plain = self.cluster.api.plain.iter().map(|plain| ("the plain-HTTP gateway", "apiserver", plain));
+        let monitor =
+            self.monitor.iter().filter(|own| !own.is_default()).map(|own| ("localkube", "daemon", own));
+        children.chain(plain).chain(monitor)
+    }
+
+    /// Those of the host's that the cluster goes by.
+    pub fn own_addresses(&self) -> Vec<IpAddr> {
+        self.cluster
+            .node
+            .iter()
+            .flat_map(|node| &node.ips)
+            .chain([&self.cluster.advertise])
+            .copied()
+            .collect()
     }
 
     pub fn child(&self, component: Component) -> Option<&Child> {

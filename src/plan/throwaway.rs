@@ -14,6 +14,7 @@ const READY_BUT_FOR_BOOTSTRAP: &str = "/readyz?exclude=poststarthook/rbac/bootst
 pub fn adapt(plan: &mut Plan) -> Vec<Diagnostic> {
     // Other components wait for those hooks, with pauses of their own.
     let is_alone = plan.children.iter().all(|child| !child.needs.contains(&Component::ApiServer));
+    plan.timeouts.settle = Duration::ZERO;
     for child in &mut plan.children {
         child.stop_timeout = Duration::ZERO;
         if child.component == Component::ApiServer {
@@ -31,6 +32,14 @@ pub fn adapt(plan: &mut Plan) -> Vec<Diagnostic> {
                 .at(&listener.address.origin, format!("{name} would listen on {}", listener.socket()))
         })
         .collect();
+    let settings = plan.children.iter().flat_map(|child| &child.user_settings);
+    let lax = settings.filter(|setting| {
+        setting.name == "authorization-mode" && setting.values.concat().contains("AlwaysAllow")
+    });
+    problems.extend(lax.map(|setting| {
+        Diagnostic::error("a test's control plane always has RBAC")
+            .at(&setting.origin, "the command is an administrator as it is")
+    }));
     // Easily done, with an assets folder that lacks a component and another on PATH.
     let api = plan.child(Component::ApiServer).map(|api| api.version.minor);
     let strangers = plan

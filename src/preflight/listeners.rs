@@ -1,18 +1,24 @@
 //! Whether the plan's listeners can be bound on this host.
 
+use std::net::SocketAddr;
+
 use crate::diagnostic::Diagnostic;
 use crate::host::ports::{self, Obstacle};
 use crate::plan::Plan;
 
-/// `is_own` is asked about the process that holds a port, if that can be seen.
-pub fn obstacles(plan: &Plan, is_own: impl Fn(Option<u32>) -> bool) -> Vec<Diagnostic> {
+/// `is_own` is asked about a port that is taken, with the process that holds it if that can be seen.
+pub fn obstacles(plan: &Plan, is_own: impl Fn(SocketAddr, Option<u32>) -> bool) -> Vec<Diagnostic> {
     let gateways: Vec<_> =
         plan.cluster.node.iter().flat_map(|node| &node.subnets).map(|subnet| subnet.gateway).collect();
     let mut problems = Vec::new();
-    for (name, component, listener) in plan.listeners() {
+    for (name, table, listener) in plan.listeners() {
         let Err(obstacle) = ports::try_listen(listener.socket()) else { continue };
         let setting = match &obstacle {
-            Obstacle::Taken(_, holder) if is_own(holder.as_ref().map(|holder| holder.pid)) => continue,
+            Obstacle::Taken(_, holder)
+                if is_own(listener.socket(), holder.as_ref().map(|holder| holder.pid)) =>
+            {
+                continue;
+            }
             // The start will add this address.
             Obstacle::ForeignAddress(address) if gateways.contains(address) => continue,
             Obstacle::ForeignAddress(_) => &listener.address.origin,
@@ -21,7 +27,7 @@ pub fn obstacles(plan: &Plan, is_own: impl Fn(Option<u32>) -> bool) -> Vec<Diagn
         problems.push(
             Diagnostic::error(format!("{name} cannot listen on {}", listener.socket()))
                 .at(setting, obstacle)
-                .help(format!("its address and ports are set in [{}]", component.key())),
+                .help(format!("its address and ports are set in [{table}]")),
         );
     }
     problems

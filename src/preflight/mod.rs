@@ -10,7 +10,8 @@ use std::io::ErrorKind;
 use crate::config::{Base, Loaded, Sources};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
-use crate::host::Facts;
+use crate::host::{Facts, ports};
+use crate::pki;
 use crate::plan::Plan;
 use crate::runtime::control;
 use crate::state::{Layout, StateError, Stored};
@@ -27,15 +28,30 @@ pub fn stored(Base { state_dir, .. }: &Base, warnings: &mut Vec<Diagnostic>) -> 
     }
 }
 
+/// The cluster that a reload would change, as its daemon knows it.
+#[derive(Clone, Copy)]
+pub struct Running<'a> {
+    pub facts: &'a Facts,
+    pub plan: &'a Plan,
+    pub with_trials: bool,
+}
+
 /// The dry run. A setting that is refused is left out and the rest goes on to the next stage, so
 /// all problems are found at once. Every warning is in the plan, or in the refusal.
 pub async fn examine(
     sources: &Sources,
     stored: impl FnOnce(&Base, &mut Vec<Diagnostic>) -> Result<Stored, Error>,
+    running: Option<Running<'_>>,
 ) -> Result<(Plan, Facts), Error> {
     let Loaded { config, mut problems, .. } = sources.load_leniently()?;
     let stored = stored(&config.base, &mut problems).map_err(|error| error.after(&problems))?;
-    let facts = Facts::gather(&config, &Default::default()).await.map_err(|error| error.after(&problems))?;
+    let mut facts =
+        Facts::gather(&config, &Default::default()).await.map_err(|error| error.after(&problems))?;
+
+    if let Some(running) = running {
+        facts.spare_port = running.facts.spare_port.clone();
+        facts.network = facts.network.preferring(running.plan.own_addresses());
+    }
 
     let (mut sources, mut config) = (sources.clone(), config);
     let mut is_first_round = true;
@@ -62,9 +78,19 @@ pub async fn examine(
     let Some(plan) = plan else { return Err(Error::Refused(problems)) };
 
     let is_as_given = !problems.iter().any(Diagnostic::is_error);
-    let obstacles = obstacles_beside_a_running_cluster(&plan);
+    let obstacles = match running {
+        Some(Running { plan: old, .. }) => listeners::obstacles(&plan, |wanted, holder| {
+            holder == Some(std::process::id())
+                || old.listeners().any(|(.., held)| ports::overlap(held.socket(), wanted))
+        }),
+        None => obstacles_beside_a_running_cluster(&plan),
+    };
     problems.extend(obstacles.into_iter().filter(|obstacle| is_as_given || obstacle.origin().is_some()));
-    problems.extend(trial::judge_all(&sources, &facts, &plan).await);
+    let unsuitable_ca = pki::judge_given_ca(&plan).err();
+    if unsuitable_ca.is_none() && running.is_none_or(|running| running.with_trials) {
+        problems.extend(trial::judge_all(&sources, &facts, &plan).await);
+    }
+    problems.extend(unsuitable_ca);
     let unreported =
         |missing: &Diagnostic| problems.iter().all(|old| !old.is_error() || old.origin() != missing.origin());
     problems.extend(missing_files(&plan).filter(unreported).collect::<Vec<_>>());
@@ -95,7 +121,7 @@ fn missing_files(plan: &Plan) -> impl Iterator<Item = Diagnostic> {
 /// It holds its own ports, and may be running where we are not allowed to ask.
 fn obstacles_beside_a_running_cluster(plan: &Plan) -> Vec<Diagnostic> {
     let running = control::ask_status(&plan.cluster.layout);
-    listeners::obstacles(plan, |holder| match &running {
+    listeners::obstacles(plan, |_, holder| match &running {
         Ok(Some(status)) => {
             status.pid == holder || status.components.values().any(|component| component.pid == holder)
         }

@@ -13,6 +13,7 @@ use crate::config::Sources;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host::Facts;
+use crate::pki::Occasion;
 use crate::plan::{Child, Plan, UserSetting};
 use crate::runtime::{self, blame};
 use crate::state::{Layout, StateDir, Stored};
@@ -85,7 +86,7 @@ impl<'a> Trial<'a> {
         let sources = sources.with([("", "state-dir", folder.path().to_string_lossy().as_ref().into())]);
         let trial = Self { sources, facts, real: &real.cluster.layout, folder };
         let state = StateDir::open(Layout::new(trial.folder.path())).map_err(Error::failed)?;
-        runtime::write_files(&trial.plan(&[])?, &state)?;
+        runtime::write_files(&trial.plan(&[])?, &state, Occasion::Start)?;
         Ok(trial)
     }
 

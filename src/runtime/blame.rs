@@ -29,7 +29,12 @@ pub fn refusal(child: &Child, cause: &str, settings: &[impl Borrow<UserSetting>]
     let labels = std::iter::once(cause).chain(std::iter::repeat("or this"));
     let mark =
         |diagnostic: Diagnostic, (setting, label): (&UserSetting, _)| diagnostic.at(&setting.origin, label);
-    settings.iter().map(Borrow::borrow).zip(labels).fold(Diagnostic::error(title), mark)
+    let diagnostic = settings.iter().map(Borrow::borrow).zip(labels).fold(Diagnostic::error(title), mark);
+    let is_relative = |setting: &UserSetting| setting.values.iter().any(|value| !value.starts_with('/'));
+    if cause.contains("no such file") && settings.iter().map(Borrow::borrow).any(is_relative) {
+        return diagnostic.help("a component runs in the state folder; give an absolute path");
+    }
+    diagnostic
 }
 
 /// Kubernetes joins errors as `[first, second]`. Each may hold commas of its own, so a new one

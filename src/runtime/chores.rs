@@ -83,6 +83,13 @@ impl Chores {
         all
     }
 
+    /// With those of another plan. A problem stays known until its chore reports again.
+    pub fn replace(&mut self, plan: &Plan) {
+        self.follow(|_| false);
+        self.chores = Self::new(plan).chores;
+        self.problems.retain(|name, _| self.chores.iter().any(|chore| chore.name == *name));
+    }
+
     fn add<Input, Work>(
         &mut self,
         name: &'static str,

@@ -1,53 +1,113 @@
 //! The control socket in the state folder: one line of request, then JSON until the end.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::component::Component;
+use crate::error::Error;
 use crate::state::{self, Layout, StateDir, files};
 use crate::status::{State, Status};
 
 const SOCKET: &str = "control.sock";
-const STATUS_REQUEST: &str = "status\n";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub type StatusRequest = oneshot::Sender<Status>;
 
-pub fn serve(state: &StateDir) -> io::Result<mpsc::Receiver<StatusRequest>> {
+/// What takes the daemon a while.
+pub enum Errand {
+    Reload(Option<oneshot::Sender<Reloaded>>),
+    /// What a reload would do.
+    Preview(oneshot::Sender<Reloaded>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    pub restarts: Vec<String>,
+    pub failure: Option<Failure>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub status: u8,
+    pub summary: String,
+    pub report: String,
+}
+
+impl Reloaded {
+    pub fn of(result: Result<BTreeSet<Component>, Error>) -> Self {
+        let failure = result.as_ref().err().map(|error| Failure {
+            status: error.status(),
+            summary: error.summary(),
+            report: error.report(),
+        });
+        Self {
+            restarts: result.into_iter().flatten().map(|component| component.key().to_owned()).collect(),
+            failure,
+        }
+    }
+}
+
+/// Only the folder's owner can reach it.
+pub fn serve(
+    state: &StateDir,
+    statuses: mpsc::Sender<StatusRequest>,
+    errands: mpsc::Sender<Errand>,
+) -> io::Result<()> {
     let path = state.layout.root().join(SOCKET);
     // We hold the lock, so a socket that is here was left by a daemon that has gone.
     let _ = fs_err::remove_file(&path);
     let listener = with_short_path(&state.layout, UnixListener::bind)?;
     files::make_private(&path)?;
-    let (requests, receiver) = mpsc::channel(16);
+
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => {
-                    drop(tokio::spawn(tokio::time::timeout(PATIENCE, answer(stream, requests.clone()))))
-                }
+                Ok((stream, _)) => drop(tokio::spawn(answer(stream, statuses.clone(), errands.clone()))),
                 // Out of descriptors, most likely; some will come free.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
     });
-    Ok(receiver)
+    Ok(())
 }
 
-async fn answer(mut stream: UnixStream, requests: mpsc::Sender<StatusRequest>) -> Option<()> {
+async fn answer(
+    mut stream: UnixStream,
+    statuses: mpsc::Sender<StatusRequest>,
+    errands: mpsc::Sender<Errand>,
+) -> Option<()> {
     let mut request = String::new();
-    BufReader::new(&mut stream).take(256).read_line(&mut request).await.ok()?;
-    if request != STATUS_REQUEST {
-        return None;
-    }
+    tokio::time::timeout(PATIENCE, BufReader::new(&mut stream).take(256).read_line(&mut request))
+        .await
+        .ok()?
+        .ok()?;
+    let run = async |errand: fn(_) -> Errand| {
+        let (reply, outcome) = oneshot::channel();
+        errands.send(errand(reply)).await.ok()?;
+        serde_json::to_vec(&outcome.await.ok()?).ok()
+    };
+    let reply = match request.trim_end() {
+        "status" => serde_json::to_vec(&request_status(&statuses).await?).ok()?,
+        "reload" => run(|reply| Errand::Reload(Some(reply))).await?,
+        "preview" => run(Errand::Preview).await?,
+        _ => return None,
+    };
+    tokio::time::timeout(PATIENCE, stream.write_all(&reply)).await.ok()?.ok()
+}
+
+pub async fn request_status(statuses: &mpsc::Sender<StatusRequest>) -> Option<Status> {
     let (reply, status) = oneshot::channel();
-    requests.send(reply).await.ok()?;
-    stream.write_all(&serde_json::to_vec(&status.await.ok()?).ok()?).await.ok()
+    statuses.send(reply).await.ok()?;
+    status.await.ok()
 }
 
 /// The daemon's answer, or what the last one left behind.
@@ -71,10 +131,27 @@ pub fn find_status(layout: &Layout) -> io::Result<Status> {
 
 /// `None` if no daemon is running on this folder.
 pub fn ask_status(layout: &Layout) -> io::Result<Option<Status>> {
+    ask(layout, "status", Some(PATIENCE))
+}
+
+/// The daemon's own timeouts bound the wait.
+pub fn ask_reload(layout: &Layout) -> io::Result<Option<Reloaded>> {
+    ask(layout, "reload", None)
+}
+
+pub fn ask_preview(layout: &Layout) -> io::Result<Option<Reloaded>> {
+    ask(layout, "preview", Some(PATIENCE))
+}
+
+fn ask<T: DeserializeOwned>(
+    layout: &Layout,
+    request: &str,
+    patience: Option<Duration>,
+) -> io::Result<Option<T>> {
     let exchange = || {
         let mut stream = with_short_path(layout, std::os::unix::net::UnixStream::connect)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.write_all(STATUS_REQUEST.as_bytes())?;
+        stream.set_read_timeout(patience)?;
+        stream.write_all(format!("{request}\n").as_bytes())?;
         io::read_to_string(stream)
     };
     match exchange() {

@@ -1,38 +1,42 @@
 //! The daemon's loop: feeds events to the supervisor and carries out what it decides.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::children::Children;
-use super::chores::Chores;
-use super::exit::{seconds, with_last_lines};
+use super::control::{Errand, StatusRequest};
 use super::logs::{Level, Log};
+use super::overview;
+use super::remote::{Switch, Tether, Verdict};
+use super::services::Services;
 use super::signals::{Request, Signals};
-use super::{control, overview};
 use crate::component::Component;
-use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::node::pods;
-use crate::plan::Plan;
+use crate::plan::{Child, Plan};
 use crate::state::{Layout, StateDir};
-use crate::supervisor::{Action, Condition, Event, News, Phase, Restart, Spec, StartFailure, Supervisor};
+use crate::supervisor::{Action, Condition, Event, Phase, Spec, Supervisor};
 use crate::systemd::manager::Manager;
 use crate::systemd::notify::Notifier;
 
 pub struct Executor<'a> {
-    pub plan: &'a Plan,
+    pub plan: Rc<Plan>,
     pub state: &'a StateDir,
     pub log: &'a mut Log,
     pub children: Children,
-    pub chores: Chores,
+    pub services: Services,
     pub notify: Notifier,
     pub began: Instant,
     pub drain: JoinSet<()>,
-    pub tell_started: Option<oneshot::Sender<()>>,
+    pub tether: Tether,
+    /// Whoever waits for the change that is under way.
+    pub verdict: Option<(oneshot::Sender<Verdict>, BTreeSet<Component>)>,
 }
 
 impl Executor<'_> {
@@ -40,16 +44,11 @@ impl Executor<'_> {
     pub async fn run(
         mut self,
         signals: &mut Signals,
+        mut status_requests: mpsc::Receiver<StatusRequest>,
         companion: impl Future<Output = Result<(), Error>>,
     ) -> Result<(), Error> {
         let mut companion = std::pin::pin!(companion);
-        let specs = self.plan.children.iter().map(|child| Spec {
-            id: child.component,
-            needs: child.needs.clone(),
-            stop_timeout: child.stop_timeout,
-        });
-        let mut supervisor = Supervisor::new(specs, self.plan.timeouts, Instant::now());
-        let mut status_requests = control::serve(self.state)?;
+        let mut supervisor = Supervisor::new(specs(&self.plan), self.plan.timeouts, Instant::now());
         let watchdog = self.notify.watchdog_interval();
         let mut feed_at = watchdog.map(|_| Instant::now());
         let (mut outcome, mut published) = (Ok(()), String::new());
@@ -57,38 +56,42 @@ impl Executor<'_> {
 
         while !supervisor.is_finished() {
             let event = tokio::select! {
-                Some(event) = self.children.next_event() => event,
-                () = sleep_until(supervisor.deadline()) => Event::Tick,
-                Some(_) = self.drain.join_next() => Event::Drained,
-                result = &mut companion, if supervisor.phase() != Phase::Stopping => {
-                    outcome = result;
-                    Event::Stop
-                }
-                Some(report) = self.chores.next_report() => {
-                    self.chores.record(report, self.log);
-                    continue;
-                }
-                request = signals.next() => match request {
-                    Request::Stop => self.stop_event().await,
-                    Request::Reload => {
-                        self.log.warning("SIGHUP changes nothing; restart localkube to apply its configuration");
-                        continue;
-                    }
-                },
-                // From here and no other thread, so that systemd notices if this loop is stuck.
-                () = sleep_until(feed_at) => {
-                    self.notify.feed_watchdog();
-                    feed_at = watchdog.map(|interval| Instant::now() + interval);
-                    continue;
-                }
-                Some(reply) = status_requests.recv() => {
-                    let _ = reply.send(overview::status(&supervisor, self.plan, &self.children, &self.chores));
-                    continue;
-                }
-            };
+                           Some(event) = self.children.next_event() => event,
+                           () = sleep_until(supervisor.deadline()) => Event::Tick,
+                           Some(_) = self.drain.join_next() => Event::Drained,
+                           result = &mut companion, if supervisor.phase() != Phase::Stopping => {
+                               outcome = result;
+                               Event::Stop
+                           }
+                           Some(switch) = self.tether.switches.recv() => self.switch(switch).await,
+                           Some(report) = self.services.chores.next_report() => {
+                               self.services.chores.record(report, self.log);
+                               continue;
+                           }
+                           request = signals.next() => match request {
+                               Request::Stop => self.stop_event().await,
+                               Request::Reload => {
+                                   // If the queue is full, a reload is coming anyway.
+            let _ = self.tether.errands.try_send(Errand::Reload(None));
+                                   continue;
+                               }
+                           },
+                           // From here and no other thread, so that systemd notices if this loop is stuck.
+                           () = sleep_until(feed_at) => {
+                               self.notify.feed_watchdog();
+                               feed_at = watchdog.map(|interval| Instant::now() + interval);
+                               continue;
+                           }
+                           Some(reply) = status_requests.recv() => {
+                               let mut status = overview::status(&supervisor, &self.plan, &self.children, &self.services);
+                               self.tether.annotation.borrow()(&mut status);
+                               let _ = reply.send(status);
+                               continue;
+                           }
+                       };
             let actions = supervisor.handle(event, Instant::now());
             // Ahead of READY=1, so that whoever wakes on it reads the line that goes with it.
-            let summary = overview::summary(&supervisor, self.plan);
+            let summary = overview::summary(&supervisor, &self.plan);
             if summary != published {
                 self.notify.status(&summary);
                 published = summary;
@@ -99,9 +102,29 @@ impl Executor<'_> {
             let is_ready = |needed| {
                 supervisor.children().any(|(id, condition, _)| id == needed && condition == Condition::Ready)
             };
-            self.chores.follow(|needs| supervisor.phase() != Phase::Stopping && needs.is_none_or(is_ready));
+            self.services
+                .chores
+                .follow(|needs| supervisor.phase() != Phase::Stopping && needs.is_none_or(is_ready));
         }
         outcome
+    }
+
+    async fn switch(&mut self, Switch { plan, mut restarts, verdict }: Switch) -> Event<Component> {
+        let prepared = async {
+            self.children.cgroups.follow(&plan)?;
+            self.services.follow(&plan, self.log).await
+        };
+        if let Err(error) = prepared.await {
+            let _ = verdict.send(Err(error));
+            return Event::Tick;
+        }
+        self.notify.extend_timeout(plan.timeouts.start);
+        restarts.extend(self.plan.restarts_for(&plan));
+        if !restarts.is_empty() {
+            self.log.info(format!("restarting {}", Component::list(&restarts)));
+        }
+        (self.plan, self.verdict) = (plan, Some((verdict, restarts.clone())));
+        Event::Change(specs(&self.plan), Vec::from_iter(restarts), self.plan.timeouts)
     }
 
     /// Pods stop with the service, but not when it is only being restarted.
@@ -125,7 +148,9 @@ impl Executor<'_> {
                     self.children.spawn(child, self.state.layout.root(), self.log);
                 }
             }
-            Action::Probe(component) => self.children.probe(component),
+            Action::Probe(component) => {
+                self.plan.child(component).into_iter().for_each(|child| self.children.probe(child))
+            }
             Action::Terminate(component) => {
                 self.children.signal(component, Signal::SIGTERM);
                 // A suspended process would never see it otherwise.
@@ -146,84 +171,15 @@ impl Executor<'_> {
         }
         Ok(())
     }
+}
 
-    fn tell(&mut self, news: News<Component>) -> Result<(), Error> {
-        match news {
-            News::Progress => self.notify.extend_timeout(self.plan.timeouts.start),
-            News::ChildReady { id, recovered: true, .. } => self.log.info(format!("{id} is ready again")),
-            News::ChildReady { id, since_spawn, .. } => {
-                self.log.info(format!("{id} is ready after {}", seconds(since_spawn)));
-                // Only now, so that a range which the API refused can still be corrected.
-                if id == Component::ApiServer
-                    && let Err(error) = self.state.store(&self.plan.to_store)
-                {
-                    self.log.write(Level::Error, format!("cannot record the cluster's ranges: {error}"));
-                }
-            }
-            News::ChildUnready { id, reason } => self.log.warning(format!("{id} is not ready: {reason}")),
-            News::ChildHung { id, silent_for } => {
-                self.log.write(
-                    Level::Error,
-                    format!("{id} hangs: no sign of life for {}; killing it", seconds(silent_for)),
-                );
-            }
-            News::ChildLost { id, restart } => self.tell_crash(id, restart),
-            News::ChildSlowToStop(_) if self.plan.is_throwaway => {}
-            News::ChildSlowToStop(id) => self.log.warning(format!("{id} has not exited in time; killing it")),
-            News::ChildStopped(id) => self.log.info(format!("stopped {id}")),
-            News::Started => {
-                let (url, took) = (self.plan.cluster.api.url(), seconds(self.began.elapsed()));
-                self.log.info(format!("the cluster is ready after {took}; the API is at {url}"));
-                self.tell_started.take().map(|started| started.send(()));
-                if let Err(error) = self.notify.ready() {
-                    self.log.write(
-                        Level::Error,
-                        format!("cannot tell systemd that the cluster is ready: {error}"),
-                    );
-                }
-            }
-            News::StartFailed(failure) => return Err(self.explain(failure)),
-            News::Stopping => {
-                self.log.info("stopping");
-                self.notify.stopping();
-                let children: Duration = self.plan.children.iter().map(|child| child.stop_timeout).sum();
-                self.notify.extend_timeout(children + 2 * (self.plan.timeouts.pod_stop + pods::TEARDOWN));
-            }
-        }
-        Ok(())
-    }
-
-    fn tell_crash(&mut self, component: Component, restart: Restart<Component>) {
-        let outlook = match restart {
-            Restart::After(Duration::ZERO) => "restarting it".to_owned(),
-            Restart::After(delay) => format!("restarting it in {}", humantime::format_duration(delay)),
-            Restart::WhenReady(dependency) => format!("restarting it when {dependency} is ready"),
-        };
-        if let (Some(child), Some(exit)) = (self.plan.child(component), self.children.last_exit(component)) {
-            self.log.diagnostic(&exit.as_crash(child, &outlook));
-        }
-    }
-
-    fn explain(&self, failure: StartFailure<Component>) -> Error {
-        match failure {
-            StartFailure::Exited(component) => {
-                match (self.plan.child(component), self.children.last_exit(component)) {
-                    (Some(child), Some(exit)) => exit.as_failed_start(child),
-                    _ => Error::failed(format!("{component} exited before it was ready")),
-                }
-            }
-            StartFailure::Stalled(component, condition) => {
-                let (patience, reason) =
-                    (seconds(self.plan.timeouts.start), overview::reason(&condition).unwrap_or_default());
-                let diagnostic =
-                    Diagnostic::error(format!("{component} made no progress for {patience}: {reason}"))
-                        .help("if it is only slow, raise `supervisor.start-timeout`");
-                let running = self.children.process(component).map(|process| process.tail());
-                let tail = running.or_else(|| Some(self.children.last_exit(component)?.tail.clone()));
-                Error::Failed(with_last_lines(diagnostic, &tail.unwrap_or_default()))
-            }
-        }
-    }
+fn specs(plan: &Plan) -> Vec<Spec<Component>> {
+    let spec = |child: &Child| Spec {
+        id: child.component,
+        needs: child.needs.clone(),
+        stop_timeout: child.stop_timeout,
+    };
+    plan.children.iter().map(spec).collect()
 }
 
 async fn drain(socket: PathBuf, layout: Layout, grace: Duration, mut log: Log) {

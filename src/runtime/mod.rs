@@ -8,48 +8,52 @@ pub mod control;
 mod etcd_alarm;
 mod executor;
 mod exit;
-
 pub mod logs;
+mod metrics;
+mod monitor;
+mod narration;
 mod overview;
 mod probe;
 mod process;
+pub mod remote;
+mod services;
 pub mod signals;
 
+use std::rc::Rc;
 use std::time::Instant;
 
 use cgroup::Cgroups;
 use children::Children;
-use chores::Chores;
 use executor::Executor;
 use logs::Log;
 pub use process::die_with_this_thread;
+use remote::Remote;
+use services::Services;
 use time::OffsetDateTime;
-use tokio::sync::oneshot;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::node;
+use crate::pki::{self, Issued, Occasion};
 use crate::plan::Plan;
 use crate::state::{self, StateDir, files};
 use crate::systemd::notify::Notifier;
-use crate::{gateway, node, pki};
 
 /// One thread: children must be spawned from a thread that lasts as long as the daemon.
 pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
-/// Wakes when the cluster is first ready.
-pub type Started = oneshot::Receiver<()>;
-
 /// Runs the cluster until a signal stops it, its start fails or `companion` ends. `began` is when the daemon did.
 pub async fn run(
-    plan: &Plan,
+    plan: &Rc<Plan>,
     state: &StateDir,
     log: &mut Log,
     signals: &mut signals::Signals,
     began: Instant,
-    companion: impl AsyncFnOnce(Started) -> Result<(), Error>,
+    companion: impl AsyncFnOnce(Remote) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let _only_node = plan.cluster.node.as_ref().map(|_| state::lock_node()).transpose().map_err(|error| {
         Error::Failed(
@@ -61,39 +65,34 @@ pub async fn run(
     log.info(format!("cgroups: {}", cgroups.description));
 
     let pki_began = Instant::now();
-    let issued = write_files(plan, state)?;
+    let issued = write_files(plan, state, Occasion::Start)?;
     if !issued.is_empty() {
-        log.info(format!(
-            "issued certificates in {} ms: {}",
-            pki_began.elapsed().as_millis(),
-            issued.join(", ")
-        ));
+        log.info(format!("issued certificates in {} ms: {issued}", pki_began.elapsed().as_millis()));
     }
 
     if let Some(node) = &plan.cluster.node {
         node::prepare(plan, node).await?;
     }
-    let _gateway = plan.gateway.as_ref().map(gateway::start).transpose()?;
-    let (tell_started, started) = oneshot::channel();
-    let (children, chores) = (Children::new(cgroups), Chores::new(plan));
-    Executor {
-        plan,
+    let ((remote, tether), (statuses, status_requests)) = (remote::pair(), mpsc::channel(16));
+    control::serve(state, statuses.clone(), tether.errands.clone())?;
+    let executor = Executor {
+        plan: plan.clone(),
         state,
+        services: Services::start(plan, statuses, log).await?,
         log,
-        children,
-        chores,
+        children: Children::new(cgroups),
         notify: Notifier { is_on: !plan.is_throwaway },
         began,
         drain: JoinSet::new(),
-        tell_started: Some(tell_started),
-    }
-    .run(signals, companion(started))
-    .await
+        tether,
+        verdict: None,
+    };
+    executor.run(signals, status_requests, companion(remote)).await
 }
 
-/// All that the components read. Returns the names of the certificates that had to be issued.
-pub fn write_files<'a>(plan: &'a Plan, state: &StateDir) -> Result<Vec<&'a str>, Error> {
-    let issued = pki::reconcile(plan, state, OffsetDateTime::now_utc())?;
+/// All that the components read.
+pub fn write_files(plan: &Plan, state: &StateDir, occasion: Occasion) -> Result<Issued, Error> {
+    let issued = pki::reconcile(plan, state, OffsetDateTime::now_utc(), occasion)?;
     // containerd reads whatever is in this folder, so a registry that was dropped must go.
     node::mounts::delete_tree(&plan.cluster.layout.registries())?;
     for (path, contents) in &plan.files {

@@ -1,10 +1,11 @@
 //! Puts the supervisor's state into words and into a [`Status`].
 
 use super::children::Children;
-use super::chores::Chores;
+use super::services::Services;
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::host::resources;
+use crate::pki;
 use crate::plan::Plan;
 use crate::status::{ComponentState, ComponentStatus, State, Status, UsageStatus};
 use crate::supervisor::{Condition, Phase, Supervisor};
@@ -54,7 +55,7 @@ pub fn status(
     supervisor: &Supervisor<Component>,
     plan: &Plan,
     children: &Children,
-    chores: &Chores,
+    Services { chores, monitor, .. }: &Services,
 ) -> Status {
     let components =
         supervisor.children().zip(&plan.children).map(|((component, condition, restarts), child)| {
@@ -67,6 +68,7 @@ pub fn status(
                     oom_kills,
                 }
             });
+            let record = children.records.get(&component);
             let status = ComponentStatus {
                 state: component_state(&condition),
                 pid: children.process(component).map(|process| process.pid),
@@ -75,6 +77,8 @@ pub fn status(
                 reason: reason(&condition),
                 last_exit: children.last_exit(component).map(|exit| exit.ending.to_string()),
                 last_error: children.last_exit(component).and_then(|exit| exit.last_error(child)),
+                probe_seconds: record.and_then(|record| record.last_probe).map(|took| took.as_secs_f64()),
+                events: record.iter().flat_map(|record| &record.events).cloned().collect(),
                 usage: usage.unwrap_or_default(),
                 limits: (&child.limits).into(),
             };
@@ -96,6 +100,10 @@ pub fn status(
                 problems.iter().map(move |problem| format!("{chore}: {problem}"))
             }))
             .collect(),
+        files_differ: false,
+        reload_error: None,
+        monitor: monitor.as_ref().map(|monitor| format!("http://{}", monitor.address)),
+        certificates: pki::expiries(plan),
         components: components.collect(),
     }
 }

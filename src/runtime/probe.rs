@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// For one process: a restarted child gets a new one.
 pub struct Prober {
-    probe: Probe,
+    has_awaited: bool,
     client: Client,
     spawned: SystemTime,
 }
@@ -31,12 +31,12 @@ pub struct Prober {
 type Answer = Result<Option<String>, BoxError>;
 
 impl Prober {
-    pub fn new(probe: &Probe) -> Self {
-        Self { probe: probe.clone(), client: Client::default(), spawned: SystemTime::now() }
+    pub fn new() -> Self {
+        Self { has_awaited: false, client: Client::default(), spawned: SystemTime::now() }
     }
 
-    pub async fn check(&mut self) -> Health {
-        let Self { probe, client, spawned } = self;
+    pub async fn check(&mut self, probe: &Probe) -> Health {
+        let Self { has_awaited, client, spawned } = self;
         let mut run =
             async |check: &Check| match tokio::time::timeout(TIMEOUT, ask(check, client, *spawned)).await {
                 Ok(Ok(None)) => Health::Ready,
@@ -44,7 +44,7 @@ impl Prober {
                 Ok(Err(error)) => Health::Silent(describe(&error)),
                 Err(_) => Health::Silent(format!("no answer in {} s", TIMEOUT.as_secs())),
             };
-        match (run(&probe.ready).await, &probe.live, &probe.awaits) {
+        match (run(&probe.ready).await, &probe.live, probe.awaits.as_ref().filter(|_| !*has_awaited)) {
             (Health::Unready(reason), Some(live), _) if run(live).await != Health::Ready => {
                 Health::Silent(reason)
             }
@@ -52,7 +52,7 @@ impl Prober {
                 // The child itself has answered, whoever has not.
                 Health::Unready(reason) | Health::Silent(reason) => Health::Unready(reason),
                 Health::Ready => {
-                    probe.awaits = None;
+                    *has_awaited = true;
                     Health::Ready
                 }
             },

@@ -16,19 +16,20 @@ use super::exit::{Ending, Exit};
 use super::logs::{Log, Pump, SharedTail, Tail};
 use super::probe::Prober;
 use crate::component::Component;
-use crate::plan::Child;
+use crate::plan::{Child, Probe};
 use crate::supervisor::Health;
 
 /// Nothing follows the `Exited` of a process, so a report is never mistaken for its successor's.
 pub enum Report {
-    Probed(Component, Health),
+    /// With the time that it took.
+    Probed(Component, Health, Duration),
     Exited(Component, Exit),
 }
 
 pub struct Process {
     pub pid: u32,
     tail: SharedTail,
-    probes: UnboundedSender<()>,
+    probes: UnboundedSender<Probe>,
     signals: UnboundedSender<Signal>,
 }
 
@@ -53,7 +54,7 @@ impl Process {
 
         let ((probes, probe_requests), (signals, signal_requests)) =
             (unbounded_channel(), unbounded_channel());
-        let (prober, tail) = (Prober::new(&child.probe), pump.tail());
+        let (prober, tail) = (Prober::new(), pump.tail());
         let handle = Self { pid, tail: pump.tail(), probes, signals };
         tokio::spawn(async move {
             let status = tokio::select! {
@@ -69,8 +70,9 @@ impl Process {
 
     // A send fails only once the process has exited, and then its report is on the way.
 
-    pub fn probe(&self) {
-        let _ = self.probes.send(());
+    /// Each time as the plan in force has it, since a listener that the probe also uses may have moved.
+    pub fn probe(&self, probe: &Probe) {
+        let _ = self.probes.send(probe.clone());
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -149,11 +151,12 @@ async fn wait(
 async fn serve_probes(
     component: Component,
     mut prober: Prober,
-    mut requests: UnboundedReceiver<()>,
+    mut requests: UnboundedReceiver<Probe>,
     reports: &UnboundedSender<Report>,
 ) -> std::convert::Infallible {
-    while requests.recv().await.is_some() {
-        let _ = reports.send(Report::Probed(component, prober.check().await));
+    while let Some(probe) = requests.recv().await {
+        let (began, health) = (Instant::now(), prober.check(&probe).await);
+        let _ = reports.send(Report::Probed(component, health, began.elapsed()));
     }
     std::future::pending().await
 }

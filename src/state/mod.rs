@@ -125,10 +125,7 @@ impl StateDir {
     pub fn record_failure(&self, error: Option<&Error>) {
         let path = self.layout.last_failure();
         let _ = match error {
-            Some(error) => {
-                let report: Vec<_> = error.diagnostics().iter().map(Diagnostic::to_string).collect();
-                files::write(&path, format!("{}\n{}", error.summary(), report.join("\n\n")))
-            }
+            Some(error) => files::write(&path, format!("{}\n{}", error.summary(), error.report())),
             None => fs_err::remove_file(path),
         };
     }

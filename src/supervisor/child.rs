@@ -21,6 +21,8 @@ pub struct Child<Id> {
     pub spec: Spec<Id>,
     life: Life<Id>,
     pub was_ever_ready: bool,
+    /// Its process is to be replaced, and no longer counts as ready.
+    pub is_outdated: bool,
     pub spawns: u32,
     /// Exits in a row that were its own fault.
     failures: u32,
@@ -53,6 +55,7 @@ impl<Id: Copy + PartialEq> Child<Id> {
             spec,
             life: Life::Down { not_before: now, waiting_for: None },
             was_ever_ready: false,
+            is_outdated: false,
             spawns: 0,
             failures: 0,
             ready_at: None,
@@ -63,6 +66,7 @@ impl<Id: Copy + PartialEq> Child<Id> {
     pub fn condition(&self) -> Condition<Id> {
         match &self.life {
             Life::Down { waiting_for, .. } => waiting_for.map_or(Condition::BackingOff, Condition::Waiting),
+            Life::Running(_) if self.is_outdated => Condition::Stopping,
             Life::Running(run) => run.condition.clone(),
             Life::Signalled { .. } => Condition::Stopping,
             Life::Stopped => Condition::Stopped,
@@ -70,7 +74,7 @@ impl<Id: Copy + PartialEq> Child<Id> {
     }
 
     pub fn is_ready(&self) -> bool {
-        matches!(self.life, Life::Running(Run { condition: Condition::Ready, .. }))
+        !self.is_outdated && matches!(self.life, Life::Running(Run { condition: Condition::Ready, .. }))
     }
 
     pub fn is_alive(&self) -> bool {
@@ -81,8 +85,10 @@ impl<Id: Copy + PartialEq> Child<Id> {
     pub fn next_step(&self) -> Option<Instant> {
         match &self.life {
             Life::Down { not_before, waiting_for: None } => Some(*not_before),
-            Life::Running(run) if !matches!(run.condition, Condition::Blocked(_)) => run.probe_at,
-            _ => None,
+            Life::Running(run) if !self.is_outdated && !matches!(run.condition, Condition::Blocked(_)) => {
+                run.probe_at
+            }
+            _ => self.kill_deadline(),
         }
     }
 
@@ -123,7 +129,7 @@ impl<Id: Copy + PartialEq> Child<Id> {
         }
     }
 
-    /// Returns whether the child has come further than ever before.
+    /// Returns whether this process has come further than before.
     pub fn probed(
         &mut self,
         health: Health,
@@ -147,8 +153,8 @@ impl<Id: Copy + PartialEq> Child<Id> {
                 }
                 (run.condition, run.silent_since, run.probe_at) =
                     (Condition::Ready, None, Some(now + READY_PROBE_INTERVAL));
-                self.ready_at.get_or_insert(now);
-                return !std::mem::replace(&mut self.was_ever_ready, true);
+                self.was_ever_ready = true;
+                return self.ready_at.replace(self.ready_at.unwrap_or(now)).is_none();
             }
         };
         if was_ready {
@@ -166,7 +172,7 @@ impl<Id: Copy + PartialEq> Child<Id> {
             self.life = Life::Signalled { kill_at: None };
             actions.extend([Action::Tell(News::ChildHung { id, silent_for }), Action::Kill(id)]);
         }
-        !self.was_ever_ready && self.reasons_given.len() < MAX_REASONS && self.reasons_given.insert(reason)
+        self.ready_at.is_none() && self.reasons_given.len() < MAX_REASONS && self.reasons_given.insert(reason)
     }
 
     /// Schedules the restart of a child that has exited unasked.
@@ -183,6 +189,19 @@ impl<Id: Copy + PartialEq> Child<Id> {
         }
         self.life = Life::Down { not_before: now + delay, waiting_for: blocker };
         blocker.map_or(Restart::After(delay), Restart::WhenReady)
+    }
+
+    /// Its next process begins with a clean record, as at a start.
+    pub fn mark_outdated(&mut self, now: Instant) {
+        (self.is_outdated, self.failures) = (self.is_alive(), 0);
+        self.reasons_given.clear();
+        if !self.is_outdated {
+            self.life = Life::Down { not_before: now, waiting_for: None };
+        }
+    }
+
+    pub fn is_down(&self) -> bool {
+        matches!(self.life, Life::Down { .. })
     }
 
     pub fn mark_stopped(&mut self) {

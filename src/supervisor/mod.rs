@@ -1,6 +1,7 @@
 //! Decides when children start, are probed, restart and stop. It does no I/O and reads no clock:
 //! an event and the time go in, actions come out.
 
+mod change;
 mod child;
 #[cfg(test)]
 mod properties;
@@ -10,6 +11,7 @@ mod tests;
 
 use std::time::Instant;
 
+use change::Change;
 use child::Child;
 pub use protocol::{Action, Condition, Event, Health, News, Phase, Restart, Spec, StartFailure};
 
@@ -22,6 +24,7 @@ pub struct Supervisor<Id> {
     timeouts: Timeouts,
     last_progress: Instant,
     hold: Option<Hold<Id>>,
+    change: Option<Change<Id>>,
 }
 
 /// Why a stop does not touch the other children yet.
@@ -35,7 +38,7 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     /// Each spec comes after those that it needs. The first deadline is `now`.
     pub fn new(specs: impl IntoIterator<Item = Spec<Id>>, timeouts: Timeouts, now: Instant) -> Self {
         let children = specs.into_iter().map(|spec| Child::new(spec, now)).collect();
-        Self { children, phase: Phase::Starting, timeouts, last_progress: now, hold: None }
+        Self { children, phase: Phase::Starting, timeouts, last_progress: now, hold: None, change: None }
     }
 
     pub fn handle(&mut self, event: Event<Id>, now: Instant) -> Vec<Action<Id>> {
@@ -49,7 +52,10 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
                 self.begin_stop(&mut actions);
             }
             Event::Drained => self.hold = None,
-            Event::Tick | Event::DrainAndStop(_) => {}
+            Event::Change(specs, replace, timeouts) if self.phase == Phase::Running => {
+                self.begin_change(specs, &replace, timeouts, now)
+            }
+            Event::Tick | Event::DrainAndStop(_) | Event::Change(..) => {}
         }
         if self.phase == Phase::Starting {
             self.judge_start(now, &mut actions);
@@ -57,7 +63,9 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
         if self.phase == Phase::Stopping {
             self.wind_down(now, &mut actions);
         } else {
+            self.retire(now, &mut actions);
             self.advance(now, &mut actions);
+            self.judge_change(now, &mut actions);
         }
         actions
     }
@@ -65,8 +73,14 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     /// When to send [`Event::Tick`], if nothing else happens first.
     pub fn deadline(&self) -> Option<Instant> {
         let step = if self.phase == Phase::Stopping { Child::kill_deadline } else { Child::next_step };
-        let stall = (self.phase == Phase::Starting).then(|| self.last_progress + self.timeouts.start);
-        self.children.iter().filter_map(step).chain(stall).min()
+        let stall = self.last_progress + self.timeouts.start;
+        let verdict = self.change.as_ref().map(|change| change.deadline(stall, self.timeouts.settle));
+        self.children
+            .iter()
+            .filter_map(step)
+            .chain((self.phase == Phase::Starting).then_some(stall))
+            .chain(verdict)
+            .min()
     }
 
     pub fn phase(&self) -> Phase {
@@ -84,7 +98,13 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
 
     fn probed(&mut self, id: Id, health: Health, now: Instant, actions: &mut Vec<Action<Id>>) {
         let Some(child) = self.children.iter_mut().find(|child| child.spec.id == id) else { return };
-        if self.phase != Phase::Stopping && child.probed(health, &self.timeouts, now, actions) {
+        let was_ever_ready = child.was_ever_ready;
+        let has_progressed = self.phase != Phase::Stopping
+            && !child.is_outdated
+            && child.probed(health, &self.timeouts, now, actions);
+        // One that keeps crashing and coming back must not win time for ever.
+        if has_progressed && (!was_ever_ready || self.change.as_ref().is_some_and(|change| change.awaits(id)))
+        {
             self.last_progress = now;
             actions.push(Action::Tell(News::Progress));
         }
@@ -96,6 +116,13 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
         if self.phase == Phase::Stopping {
             child.mark_stopped();
             actions.push(Action::Tell(News::ChildStopped(id)));
+        } else if child.is_outdated {
+            child.mark_stopped();
+            child.mark_outdated(now);
+            actions.push(Action::Tell(News::ChildStopped(id)));
+        } else if blocker.is_none() && self.change.as_ref().is_some_and(|change| change.awaits(id)) {
+            child.lost(None, now);
+            self.end_change(Err(StartFailure::Exited(id)), actions);
         } else if child.was_ever_ready || blocker.is_some() {
             actions.push(Action::Tell(News::ChildLost { id, restart: child.lost(blocker, now) }));
         } else {
@@ -123,6 +150,7 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     }
 
     fn begin_stop(&mut self, actions: &mut Vec<Action<Id>>) {
+        self.change = None;
         if std::mem::replace(&mut self.phase, Phase::Stopping) != Phase::Stopping {
             actions.push(Action::Tell(News::Stopping));
         }
@@ -130,10 +158,14 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
 
     /// In dependency order, so that one pass carries a fault to everything above it.
     fn advance(&mut self, now: Instant, actions: &mut Vec<Action<Id>>) {
+        // A new process may want a port that an old one of another child still has.
+        let leaving = self.children.iter().find(|child| child.is_outdated).map(|child| child.spec.id);
         let mut unready = Vec::new();
         for child in &mut self.children {
             let blocker = child.spec.needs.iter().copied().find(|need| unready.contains(need));
-            child.advance(blocker, now, actions);
+            if !child.is_outdated {
+                child.advance(blocker.or(leaving.filter(|_| child.is_down())), now, actions);
+            }
             if !child.is_ready() {
                 unready.push(child.spec.id);
             }

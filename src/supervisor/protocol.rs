@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Debug)]
+use crate::config::Timeouts;
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Spec<Id> {
     pub id: Id,
     pub needs: Vec<Id>,
@@ -19,6 +21,9 @@ pub enum Event<Id> {
     /// A stop in which this child goes first, and the others stay until an [`Action::Drain`] is done.
     DrainAndStop(Id),
     Drained,
+    /// New specs for the same children, and those whose process must be replaced. It is for a cluster
+    /// that has started, and is answered by [`News::ChangeEnded`] unless a stop comes first.
+    Change(Vec<Spec<Id>>, Vec<Id>, Timeouts),
     /// The deadline has come.
     Tick,
 }
@@ -68,6 +73,7 @@ pub enum News<Id> {
     /// Every child is ready at once, for the first time.
     Started,
     StartFailed(StartFailure<Id>),
+    ChangeEnded(Result<(), StartFailure<Id>>),
     Stopping,
 }
 

@@ -9,6 +9,7 @@ pub const TIMEOUTS: Timeouts = Timeouts {
     hang: Duration::from_secs(20),
     stop: Duration::from_secs(10),
     pod_stop: Duration::from_secs(30),
+    settle: Duration::from_secs(2),
 };
 
 /// A store, an API that needs it, and two clients of the API.
@@ -77,6 +78,52 @@ fn starts_in_order_and_side_by_side() {
     assert_eq!(scene.ready("api"), [Spawn("a"), Spawn("b")]);
     assert!(!scene.send(Event::Probed("b", Health::Ready)).contains(&Tell(News::Started)));
     assert!(scene.send(Event::Probed("a", Health::Ready)).contains(&Tell(News::Started)));
+}
+
+impl Scene {
+    fn change(&mut self, replace: &[&'static str]) -> Vec<Action<&'static str>> {
+        let specs = self.supervisor.children.iter().map(|child| child.spec.clone()).collect();
+        self.deeds(Event::Change(specs, replace.to_vec(), TIMEOUTS))
+    }
+
+    fn verdict_after(&mut self, wait: Duration) -> Option<Result<(), StartFailure<&'static str>>> {
+        self.now += wait;
+        let verdict =
+            |action| if let Tell(News::ChangeEnded(verdict)) = action { Some(verdict) } else { None };
+        self.send(Event::Tick).into_iter().find_map(verdict)
+    }
+}
+
+#[test]
+fn a_change_replaces_only_what_it_names_and_in_order() {
+    let mut scene = Scene::running();
+    assert_eq!(scene.change(&["api", "b"]), [Terminate("b")]);
+    assert_eq!(scene.deeds(Event::Exited("b")), [Terminate("api")]);
+    scene.now += TIMEOUTS.stop;
+    assert_eq!(scene.deeds(Event::Tick), [Kill("api")]);
+    assert_eq!(scene.deeds(Event::Exited("api")), [Spawn("api")]);
+    assert_eq!(scene.ready("api"), [Spawn("b")]);
+    scene.ready("b");
+    assert_eq!(
+        scene.verdict_after(TIMEOUTS.settle),
+        None,
+        "`a` was ready before, and has not answered since"
+    );
+    scene.ready("a");
+    assert_eq!((scene.verdict_after(SECOND), scene.verdict_after(TIMEOUTS.settle)), (None, Some(Ok(()))));
+}
+
+#[test]
+fn a_change_fails_when_a_child_gives_up_or_stalls_and_can_then_be_undone() {
+    let mut scene = Scene::running();
+    scene.change(&["a"]);
+    scene.send(Event::Exited("a"));
+    scene.ready("a");
+    assert_eq!(scene.send(Event::Exited("a"))[0], Tell(News::ChangeEnded(Err(StartFailure::Exited("a")))));
+    assert_eq!(scene.change(&["a"]), [Terminate("a")]);
+    assert_eq!(scene.deeds(Event::Exited("a")), [Spawn("a")]);
+    assert!(matches!(scene.verdict_after(TIMEOUTS.start), Some(Err(StartFailure::Stalled("a", _)))));
+    assert_eq!(scene.supervisor.phase(), Phase::Running);
 }
 
 #[test]

@@ -54,6 +54,10 @@ impl Manifests {
         Ok(Self(objects))
     }
 
+    pub fn has_crds(&self) -> bool {
+        self.0.iter().any(|(_, object)| text(object, "/kind") == CRD)
+    }
+
     pub async fn apply(mut self, plane: &Details) -> Result<(), Error> {
         if self.0.is_empty() {
             return Ok(());

@@ -1,5 +1,5 @@
-//! Runs the user's command against a plane, as if localkube were not in between: it has the same terminal
-//! and process group, gets the signals that are sent to localkube, and decides how localkube ends.
+//! Runs the user's command against a plane, as if localkube were not in between: it has the same terminal,
+//! gets the signals that are sent to localkube, and decides how localkube ends.
 
 use std::env;
 use std::ffi::OsString;
@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
@@ -62,6 +62,12 @@ pub async fn run(
         .envs(variables(plane))
         .env("PATH", search_path(plane, kubectl)?);
     die_with_this_thread(&mut command);
+    // It must share our group to use the terminal. Without one, a signal to that group would only reach it twice.
+    let has_terminal = std::fs::File::open("/dev/tty").is_ok();
+    if !has_terminal {
+        command.process_group(0);
+    }
+    let send = if has_terminal { kill::<Signal> } else { killpg::<Signal> };
     let reaper = Reaper::start(&plane.paths.0)?;
     let mut was_interrupted = false;
     let status = async {
@@ -72,7 +78,7 @@ pub async fn run(
                 Some(Interruption { signal, is_from_terminal }) = interruptions.recv() => {
                     was_interrupted |= ![Signal::SIGUSR1, Signal::SIGUSR2].contains(&signal);
                     if let Some(pid) = process.id().filter(|_| !is_from_terminal) {
-                        let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+                        let _ = send(Pid::from_raw(pid.cast_signed()), signal);
                     }
                 }
             }

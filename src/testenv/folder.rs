@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use crate::state::Layout;
 
 const PREFIX: &str = "localkube-test-";
+/// Tells it from a folder of the user's with a like name.
+const MARKER: &str = ".throwaway";
 
 /// Where things are in it.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -17,7 +19,7 @@ pub struct Paths(pub PathBuf);
 /// Deleted when this is dropped.
 pub struct Folder {
     pub paths: Paths,
-    _lock: File,
+    lock: File,
 }
 
 impl Paths {
@@ -41,24 +43,21 @@ impl Paths {
 
 impl Folder {
     pub fn create() -> io::Result<Self> {
-        loop {
-            let private = PermissionsExt::from_mode(0o700);
-            let path = std::path::absolute(
-                tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir()?.keep(),
-            )?;
-            // Until it is locked, another's sweep may take it for litter.
-            match File::open(&path).and_then(|lock| lock.lock().map(|()| lock)) {
-                Ok(lock) if path.exists() => return Ok(Self { paths: Paths(path), _lock: lock }),
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => {}
-            }
-        }
+        let private = PermissionsExt::from_mode(0o700);
+        let path = std::path::absolute(
+            tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir()?.keep(),
+        )?;
+        let folder = Self { lock: File::open(&path)?, paths: Paths(path) };
+        folder.lock.lock()?;
+        // Only now can a sweep take an interest.
+        fs_err::write(folder.paths.0.join(MARKER), "")?;
+        Ok(folder)
     }
 }
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.paths.0);
+        remove(&self.paths.0);
     }
 }
 
@@ -74,18 +73,15 @@ fn remove_if_litter(path: &Path) {
     let is_ours = path
         .symlink_metadata()
         .is_ok_and(|found| found.is_dir() && found.uid() == nix::unistd::geteuid().as_raw());
-    // Something else of that name, such as a checkout, has other things in it.
-    let is_known = |name: &str| ["state", "webhook", "bin", "log", "kubectl-cache"].contains(&name);
-    let looks_right = || {
-        path.read_dir().is_ok_and(|mut entries| {
-            entries.all(|entry| entry.is_ok_and(|entry| is_known(&entry.file_name().to_string_lossy())))
-        })
-    };
-    let has_our_name = path.file_name().is_some_and(|name| name.len() == PREFIX.len() + 6);
-    if let Some(lock) = File::open(path).ok().filter(|_| is_ours && has_our_name)
+    if let Some(Ok(lock)) = (is_ours && path.join(MARKER).exists()).then(|| File::open(path))
         && lock.try_lock().is_ok()
-        && looks_right()
     {
-        let _ = std::fs::remove_dir_all(path);
+        remove(path);
     }
+}
+
+/// The keys and the data go before the marker does, in case this is cut short.
+fn remove(path: &Path) {
+    let _ = std::fs::remove_dir_all(Paths(path.to_owned()).state().root());
+    let _ = std::fs::remove_dir_all(path);
 }

@@ -14,7 +14,7 @@ use crate::component::Component;
 use crate::error::Error;
 use crate::host::cache::Cache;
 use crate::plan::{Check, Plan};
-use crate::runtime::Started;
+use crate::runtime::remote::Started;
 
 pub async fn prepare(plan: &Plan, order: &Order, cache: &Cache, started: Started) -> Result<(), Error> {
     let key = ("seeds", order.programs.get(&Component::ApiServer), &order.settings, &order.files);

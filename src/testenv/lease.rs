@@ -8,30 +8,54 @@ use super::apply::Manifests;
 use super::plane::{Details, Plane};
 use super::recipe::Recipe;
 use super::{folder, socket};
+use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::runtime::control;
+use crate::status::ComponentStatus;
 
 /// The plane ends when this is dropped.
 pub struct Lease {
     pub details: Details,
     _own: Option<Plane>,
     /// The pool destroys the plane when this closes, even if that is because we were killed.
-    _pooled: Option<std::os::unix::net::UnixStream>,
+    pooled: Option<std::os::unix::net::UnixStream>,
 }
 
 impl Lease {
     /// With a `log` it is always started afresh, so that the log is whole.
     pub async fn take(recipe: Recipe, manifests: Manifests, log: Option<File>) -> Result<Self, Error> {
         folder::sweep();
+        let has_kinds_to_collect = recipe.order.features.controllers && manifests.has_crds();
         let pooled = if recipe.is_interchangeable && log.is_none() { from_pool(&recipe).await } else { None };
         let lease = match pooled {
-            Some((details, stream)) => Self { details, _own: None, _pooled: Some(stream.into_std()?) },
+            Some((details, stream)) => Self { details, _own: None, pooled: Some(stream.into_std()?) },
             None => {
                 let mut plane = Plane::begin(recipe, log)?;
-                Self { details: plane.ready().await?, _own: Some(plane), _pooled: None }
+                Self { details: plane.ready().await?, _own: Some(plane), pooled: None }
             }
         };
         manifests.apply(&lease.details).await?;
+        if has_kinds_to_collect {
+            let layout = lease.details.paths.state();
+            let answer = tokio::task::spawn_blocking(move || control::ask_reload(&layout))
+                .await
+                .map_err(Error::failed)??;
+            answer
+                .and_then(|reloaded| reloaded.failure)
+                .map_or(Ok(()), |failure| Err(Error::failed(failure.summary)))?;
+        }
         Ok(lease)
+    }
+
+    /// Those of a pool's plane, which has told only the pool's log.
+    pub fn untold_deaths(&self) -> Vec<Diagnostic> {
+        let status =
+            self.pooled.as_ref().and_then(|_| control::ask_status(&self.details.paths.state()).ok()?);
+        let death = |(name, component): (String, ComponentStatus)| {
+            let said = component.last_error.map(|error| format!(": {error}")).unwrap_or_default();
+            Some(Diagnostic::error(format!("during the test, {name} {}{said}", component.last_exit?)))
+        };
+        status.into_iter().flat_map(|status| status.components).filter_map(death).collect()
     }
 }
 

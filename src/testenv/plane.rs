@@ -1,10 +1,12 @@
 //! One throwaway control plane, run by the daemon's own runtime on a thread of its own. The components
 //! die with that thread, and so with the process, however it ends.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
+use std::rc::Rc;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -14,6 +16,7 @@ use tokio::sync::oneshot;
 use super::folder::{Folder, Paths};
 use super::recipe::Recipe;
 use super::{furnish, turns};
+use crate::component::Component;
 use crate::config::San;
 use crate::error::Error;
 use crate::host::Facts;
@@ -21,7 +24,8 @@ use crate::host::cache::Cache;
 use crate::host::ports::Reservation;
 use crate::plan::Plan;
 use crate::plan::identity::{Authority, Leaf};
-use crate::runtime::{self, logs::Log, signals::Signals};
+use crate::runtime::control::{Errand, Reloaded};
+use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
 use crate::state::{Layout, StateDir, Stored, files};
 
 /// What a user of a plane needs to know.
@@ -85,11 +89,11 @@ async fn live(
     let (paths, layout) = (&folder.paths, folder.paths.state());
     let (config, _ports) = recipe.config(layout.root())?;
     let mut plan = Plan::new(&config, &Facts::gather(&config, &cache).await?, &Stored::default())?;
-    crate::error::refuse_errors(crate::preflight::listeners::obstacles(&plan, |_| false))?;
+    crate::error::refuse_errors(crate::preflight::listeners::obstacles(&plan, |_, _| false))?;
     let names = vec![San::Dns("localhost".to_owned()), San::Ip(Ipv4Addr::LOCALHOST.into())];
     plan.leaves.push(Leaf::server("webhook", Authority::Cluster, names));
 
-    let webhook_port = Reservation::new()?;
+    let (plan, webhook_port) = (Rc::new(plan), Reservation::new()?);
     let details = Details {
         paths: paths.clone(),
         server: plan.cluster.api.url(),
@@ -99,18 +103,25 @@ async fn live(
     };
     let state = StateDir::open(layout.clone()).map_err(Error::failed)?;
     let mut log = Log::to_file(log.map_or_else(|| File::create(paths.log()), Ok)?)?;
-    let serve = async |started| {
+    let serve = async |Remote { started, mut errands, switches, .. }| {
         link_webhook_certificates(paths, &layout)?;
         furnish::prepare(&plan, &recipe.order, &cache, started).await?;
         drop(turn);
         tell.take().map(|tell| tell.send(Ok(details)));
-        std::future::pending().await
-    };
-    let companion = async |started| {
-        tokio::select! {
-            result = serve(started) => result,
-            _ = stopped => Ok(()),
+        // Here a reload has one meaning: the garbage collector is to learn of new kinds now, not in half a minute.
+        while let Some(errand) = errands.recv().await {
+            if let Errand::Reload(Some(reply)) = errand {
+                let restarts = BTreeSet::from([Component::ControllerManager]);
+                let _ = reply.send(Reloaded::of(switches.to(plan.clone(), restarts).await));
+            }
         }
+        Ok(())
+    };
+    let companion = async |remote| {
+        tokio::select! {
+        result = serve(remote) => result,
+                   _ = stopped => Ok(()),
+               }
     };
     let result = runtime::run(&plan, &state, &mut log, &mut Signals::none(), began, companion).await;
     log.flush();

@@ -43,7 +43,7 @@ impl Pool {
             let diagnostic = Diagnostic::error("control planes with these settings cannot be pooled");
             return Err(Error::refused(
                 diagnostic
-                    .note("they set an address, a port, a limit, or a log or folder that planes would share"),
+                    .note("they set an address, a port, a configuration file, or a log or folder that planes would share"),
             ));
         }
         let (warm, warming, waiting, leases) = Default::default();

@@ -17,7 +17,8 @@ pub struct Builder {
     manifests: Vec<PathBuf>,
 }
 
-/// A running control plane. Dropping it ends its processes and deletes its data, as does the end of this process.
+/// A running control plane. Dropping it ends its processes and deletes its data. If it is never
+/// dropped, its processes end with this one, and its folder goes with the next start.
 pub struct ControlPlane {
     lease: Lease,
     kubeconfig: PathBuf,

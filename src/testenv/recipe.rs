@@ -81,7 +81,9 @@ impl Recipe {
         let mut loaded = sources.load()?;
         loaded.merged.retain(|table, setting| !table.is_empty() && !setting.is_default());
         let is_its_own = |name: &str| {
-            name.starts_with("manifests.")
+            // A component's configuration file can name further files, which could change unnoticed.
+            name.contains("config") && !name.ends_with("runtime-config")
+                || name.starts_with("manifests.")
                 || name.contains(".limits.")
                 || ["port", "address", "urls"].iter().any(|end| name.ends_with(end))
         };

@@ -66,7 +66,7 @@ fn it_changes_nothing_beside_a_live_cluster() {
     assert_eq!((outcome.code, outcome.stderr.as_str()), (Some(0), ""));
     assert_eq!((listing(), COMPONENTS.map(|name| cluster.pid(name))), (before, pids));
     assert_eq!((audit.exists(), wal.exists(), scratch.read_dir().unwrap().count()), (false, false, 0));
-    assert_has(&cluster.localkube(&["doctor"]).stderr, &["not the one that runs, for etcd, kube-apiserver"]);
+    assert_has(&cluster.localkube(&["doctor"]).stderr, &["the files differ from what runs"]);
     assert_eq!(cluster.end(nix::sys::signal::Signal::SIGTERM), Some(0));
 }
 

@@ -120,10 +120,6 @@ fn it_outlasts_slow_clients_and_the_apiserver() {
     assert_eq!(who(&cluster, &[])["groups"][0], "system:masters");
     cluster.localkube(&["check"]).ok();
     assert_has(&cluster.localkube(&["status"]).ok(), &["as system:unsecured in the groups [system:masters]"]);
-    assert_has(
-        &cluster.localkube(&["doctor", "--apiserver-insecure-port=0"]).stderr,
-        &["not the one that runs, for plain HTTP"],
-    );
 
     let mut events = watch(&cluster);
     let half_a_body =

@@ -1,5 +1,6 @@
 //! Tests of the `localkube` program on the real components. `tests/run` gets what they need.
 
+mod certificates;
 mod check;
 mod commands;
 mod gateway;
@@ -7,6 +8,7 @@ mod install;
 mod limits;
 mod migration;
 mod node;
+mod reload;
 mod security;
 mod service;
 mod supervision;

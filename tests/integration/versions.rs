@@ -103,9 +103,10 @@ fn a_bad_value_is_traced_to_its_line(kubernetes: &str) {
 }
 
 macro_rules! on_each {
-    ($($name:ident: $version:literal),*) => {$(
+    ($($name:ident: $version:literal $($middling:meta)?),*) => {$(
         mod $name {
             #[test]
+            $(#[$middling])?
             fn on_etcd_3_4() {
                 super::control_plane_works($version, "3.4");
             }
@@ -121,6 +122,7 @@ macro_rules! on_each {
             }
 
             #[test]
+            $(#[$middling])?
             fn plain_http_can_be_the_only_listener() {
                 crate::gateway::is_the_only_listener($version);
             }
@@ -132,6 +134,7 @@ macro_rules! on_each {
             }
 
             #[test]
+            $(#[$middling])?
             fn every_kind_of_service_moves_to_a_new_range() {
                 crate::migration::moves_every_kind_of_service($version);
             }
@@ -139,4 +142,10 @@ macro_rules! on_each {
     )*};
 }
 
-on_each!(v1_18: "1.18.8", v1_20: "1.20.3", v1_24: "1.24.3", v1_30: "1.30.3", v1_34: "1.34.3");
+on_each!(
+    v1_18: "1.18.8",
+    v1_20: "1.20.3" ignore = "part of the full matrix",
+    v1_24: "1.24.3" ignore = "part of the full matrix",
+    v1_30: "1.30.3" ignore = "part of the full matrix",
+    v1_34: "1.34.3"
+);

@@ -69,7 +69,8 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         flags.default("logger", "zap");
     }
 
-    let access = draft.access(clients, Leaf::client("localkube-etcd-client", Authority::Etcd, "localkube"));
+    let access =
+        draft.probe_access(clients, Leaf::client("localkube-etcd-client", Authority::Etcd, "localkube"));
     Supervision {
         listeners: [vec![clients.clone(), peers], metrics].concat(),
         ..draft.supervision(Probe::new(Check::Https(access, "/health?exclude=NOSPACE")))

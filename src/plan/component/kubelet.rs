@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::{OWN_PKI, kubernetes};
@@ -41,13 +42,12 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
         draft.warn("`kubectl logs` and `exec` will fail", &listener.address.origin, label);
     }
     let listeners = [vec![listener.clone()], plain_listeners(draft, listener)].concat();
-    let mut sans = names_of(listener, facts);
-    for name in node.ips.iter().copied().map(San::Ip).chain([San::Dns(node.name.clone())]) {
-        if !sans.contains(&name) {
-            sans.push(name);
-        }
-    }
-    let serving = draft.leaf(Leaf::server("kubelet", Authority::Cluster, sans));
+    // Not every version reads its certificate again, and another interface is no reason for a restart.
+    let addresses: IndexSet<_> =
+        node.ips.iter().copied().chain([listener.endpoint().socket().ip()]).collect();
+    let sans: Vec<_> = addresses.into_iter().map(San::Ip).chain([San::Dns(node.name.clone())]).collect();
+    let incidental_sans = names_of(listener, facts).into_iter().filter(|name| !sans.contains(name)).collect();
+    let serving = draft.leaf(Leaf { incidental_sans, ..Leaf::server("kubelet", Authority::Cluster, sans) });
     let kubeconfig =
         kubernetes::kubeconfig(draft, &format!("system:node:{}", node.name), Some("system:nodes"));
     let settings = configuration(draft, node, listener);

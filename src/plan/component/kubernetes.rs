@@ -101,6 +101,7 @@ pub fn kubeconfig(draft: &mut Draft, user: &str, group: Option<&'static str>) ->
     let groups = Vec::from_iter(group.map(str::to_owned));
     let client = Leaf { groups, ..Leaf::client(&format!("{key}-client"), Authority::Cluster, user) };
     let (path, access) = (cluster.layout.kubeconfig(key), draft.access(&cluster.api.tls, client));
+    draft.inputs.kubeconfigs.push(Route::Tls(access.clone()));
     draft.wanted.kubeconfigs.push(Kubeconfig {
         path: path.clone(),
         cluster_name: "localkube".to_owned(),
@@ -110,7 +111,7 @@ pub fn kubeconfig(draft: &mut Draft, user: &str, group: Option<&'static str>) ->
 }
 
 pub fn daemon_access(draft: &mut Draft, server: &Listener) -> Access {
-    draft.access(server, Leaf::daemon())
+    draft.probe_access(server, Leaf::daemon())
 }
 
 pub fn binding(name: &str, role: &str, user: &str) -> Value {

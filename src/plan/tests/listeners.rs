@@ -2,7 +2,8 @@ use super::node::usual;
 use super::*;
 
 /// Every way to give each listener an address, and the port that it has if none comes with that.
-const SPELLINGS: [(&str, u16); 19] = [
+const SPELLINGS: [(&str, u16); 20] = [
+    ("daemon.address", 10280),
     ("etcd.address", 2379),
     ("etcd.args.listen-client-urls", 2379),
     ("etcd.peer-address", 2380),
@@ -41,7 +42,7 @@ fn every_listener_takes_every_form_of_address() {
                 read(&["apiserver.insecure-port = 8080", &format!("{key} = \"{given}\"")]).unwrap().config;
             // A draft, because etcd refuses to be exposed and DNS to be hidden.
             let (plan, _) = Plan::draft(&config, &usual(), &Stored::default()).unwrap();
-            let mut own = plan.listeners().filter(|(_, component, _)| key.starts_with(component.key()));
+            let mut own = plan.listeners().filter(|(_, table, _)| key.starts_with(table));
             assert!(
                 own.any(|(.., listener)| listener.socket().to_string() == format!("{ip}:{port}")),
                 "{key} = {given}"

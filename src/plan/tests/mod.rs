@@ -24,7 +24,7 @@ fn facts(kubernetes_minor: u64, help: &str) -> Facts {
         hostname: Some("host".parse().unwrap()),
         network: HostNetwork {
             addresses: vec!["2001:db8::2".parse().unwrap(), "192.0.2.2".parse().unwrap()],
-            routes: Vec::new(),
+            ..HostNetwork::default()
         },
         programs: Component::CONTROL_PLANE.map(program).into(),
         node: None,
@@ -39,6 +39,7 @@ fn program(component: Component, version: Version, help: &str) -> Program {
         help: Help::parse(help),
         unknown_flags: Default::default(),
         unknown_gates: Default::default(),
+        stamps: Vec::new(),
     }
 }
 

@@ -19,7 +19,8 @@ pub struct Cgroups {
     /// One line on what is in use, or on why nothing is.
     pub description: String,
     groups: BTreeMap<Component, Cgroup>,
-    _scope: Option<Scope>,
+    own: Result<Subtree, String>,
+    scope: Option<Scope>,
 }
 
 impl Cgroups {
@@ -39,21 +40,27 @@ impl Cgroups {
                     Error::failed(format!("cannot make a scope for containerd: {error}"))
                 })?);
         }
-        let parent = |child: &Child| match &scope {
+        let description = own.as_ref().map_or_else(|reason| format!("none ({reason})"), ToString::to_string);
+        let mut cgroups = Self { description, groups: BTreeMap::new(), own, scope };
+        cgroups.follow(plan)?;
+        Ok(cgroups)
+    }
+
+    /// Running processes get their new limits at once.
+    pub fn follow(&mut self, plan: &Plan) -> Result<(), Error> {
+        let parent = |child: &Child| match &self.scope {
             Some(scope) if child.component == Component::Containerd => Ok(&scope.subtree),
-            _ => own.as_ref(),
+            _ => self.own.as_ref(),
         };
         refuse_errors(plan.children.iter().flat_map(|child| unenforceable(child, parent(child))).collect())?;
-        let mut groups = BTreeMap::new();
         for child in &plan.children {
             if let Ok(parent) = parent(child) {
                 let cgroup = Cgroup::create(parent, child.component.key())?;
                 cgroup.limit(&child.limits).map_err(|error| refused_by_kernel(child, error))?;
-                groups.insert(child.component, cgroup);
+                self.groups.insert(child.component, cgroup);
             }
         }
-        let description = own.map_or_else(|reason| format!("none ({reason})"), |subtree| subtree.to_string());
-        Ok(Self { description, groups, _scope: scope })
+        Ok(())
     }
 
     pub fn get(&self, component: Component) -> Option<&Cgroup> {

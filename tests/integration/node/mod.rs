@@ -1,6 +1,7 @@
 //! The whole node, with real pods. Each test has a test host of its own.
 
 mod addons;
+mod changes;
 mod diagnosis;
 mod hosts;
 mod lifecycle;
@@ -22,7 +23,7 @@ impl Host {
     fn node(suite: Suite, kubernetes: &str) -> Self {
         let host = Self::boot_with(suite, kubernetes);
         host.put(&source("tests/node"), "/var/src/node");
-        host.sh(&format!("{} --no-start", Self::INSTALL)).ok();
+        host.install_by_links();
         host.write("/usr/local/bin/kubectl", "#!/bin/sh\nexec localkube kubectl \"$@\"");
         host.sh("chmod +x /usr/local/bin/kubectl; /var/src/node/make-image /usr/local/share/localkube/images/box.tar localhost/box:1").ok();
         host

@@ -43,16 +43,23 @@ impl Host {
             host.put(&source(folder), &format!("/var/src/{folder}"));
         }
         host.put(Path::new(LOCALKUBE), "/var/src/localkube");
-        host.put(&cached(&format!("kubernetes/{kubernetes}")), "/var/src/bin");
+        host.tool("lend", &[cached(&format!("kubernetes/{kubernetes}")).to_str().unwrap(), "/var/src/bin"])
+            .ok();
         host
     }
 
     /// Installed as a control plane, and not yet started.
     pub fn installed(suite: Suite) -> Self {
         let host = Self::boot(suite);
-        host.sh(&format!("{} --no-start", Self::INSTALL)).ok();
+        host.install_by_links();
         host.write("/etc/localkube.toml", "role = \"control-plane\"");
         host
+    }
+
+    /// The installer finds the components in place, which spares each test half a gigabyte of copying.
+    pub fn install_by_links(&self) {
+        let link = "mkdir -p /usr/local/lib/localkube/bin /var/empty; ln -s /var/src/bin/* /usr/local/lib/localkube/bin";
+        self.sh(&format!("{link}; {} --components /var/empty --no-start", Self::INSTALL)).ok();
     }
 
     pub fn tool(&self, verb: &str, args: &[&str]) -> Outcome {

@@ -76,9 +76,12 @@ pub fn assert_in_order(text: &str, parts: &[&str]) {
 /// The limit only ends a test that has failed; it is no measure of speed.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let began = Instant::now();
     while !condition() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(50));
+        assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        // Each look starts processes, which compete with what is awaited.
+        std::thread::sleep(
+            (began.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_millis(300)),
+        );
     }
 }

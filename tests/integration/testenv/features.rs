@@ -51,11 +51,20 @@ fn controllers_collect_garbage_and_the_scheduler_places_a_pod() {
         kubectl wait pod/first --for condition=PodScheduled --timeout 120s
         kubectl create deployment web --image=none --replicas 0; until kubectl get replicasets -o name | grep web; do :; done
         kubectl delete deployment web; while kubectl get replicasets -o name | grep web; do :; done
+        uid=$(echo '{"apiVersion": "lab.test/v1", "kind": "Widget", "metadata": {"name": "owner"}}' | kubectl create -f - -o jsonpath={.metadata.uid})
+        kubectl create configmap owned; kubectl patch configmap owned -p '{"metadata": {"ownerReferences": [{"apiVersion": "lab.test/v1", "kind": "Widget", "name": "owner", "uid": "'$uid'"}]}}'
+        kubectl delete widgets.v1.lab.test owner; while kubectl get configmap owned; do :; done
         kubectl create namespace doomed; kubectl -n doomed create configmap held; kubectl delete namespace doomed --timeout 120s
         kubectl get configmaps -A --field-selector metadata.name=held -o name | wc -l >&3"#;
+    let crd = fs::read_to_string(source("tests/testenv/manifests/30-crd.yaml")).unwrap();
+    fs::write(desk.path("crd.yaml"), crd.split_once("  conversion:").unwrap().0).unwrap();
     assert_has(&desk.test("--controllers", "true").fails(78), &["kube-controller-manager was not found"]);
     assert_eq!(
-        desk.test(&format!("--controllers --scheduler --bin-dir {}", desk.kubernetes.display()), script).ok(),
+        desk.test(
+            &format!("--controllers --scheduler --apply crd.yaml --bin-dir {}", desk.kubernetes.display()),
+            script
+        )
+        .ok(),
         "default 0"
     );
 }
@@ -111,6 +120,8 @@ fn settings_work_as_for_the_daemon_or_are_refused() {
     for (options, words) in [
         ("--apiserver-address=0.0.0.0", "loopback only"),
         ("--apply absent.yaml --apply broken.yaml", "broken.yaml"),
+        ("--extra-config=apiserver.authorization-mode=AlwaysAllow", "always has RBAC"),
+        ("--extra-config=apiserver.token-auth-file=tokens.csv", "give an absolute path"),
         ("--apply run", "has no .yaml"),
         ("--apply unknown.yaml", "unknown.yaml: Nothing a: the API does not serve this kind"),
     ] {

@@ -14,7 +14,7 @@ fn nothing_is_left_after_a_signal_at_any_moment() {
             }
             wait_until("no process is left", || desk.processes().is_empty());
         };
-        settle(desk.begin("", "(sleep infinity &); setsid sleep infinity & echo up; exec sleep infinity").0);
+        settle(desk.begin("", "touch $LOCALKUBE_TEST_DIR/mine; (sleep infinity &); setsid sleep infinity & echo up; exec sleep infinity").0);
         desk.assert_clean();
         let starting = Running::spawn(&mut desk.command("", "sleep infinity"));
         wait_until("the components run", || desk.processes().len() >= 2);
@@ -23,7 +23,7 @@ fn nothing_is_left_after_a_signal_at_any_moment() {
     // The folder of a start that was killed goes with the next run, and only that.
     let others = ["tmp/localkube-test-suite1", "tmp/localkube-test-results"].map(|name| desk.path(name));
     others.iter().for_each(|folder| fs::create_dir(folder).unwrap());
-    fs::write(others[0].join("notes"), "").unwrap();
+    fs::write(others[0].join("log"), "").unwrap();
     desk.test("", "true").ok();
     assert_eq!(BTreeSet::from_iter(desk.folders()), others.into());
 }

@@ -75,7 +75,8 @@ fn a_pool_that_follows_is_never_out_of_date_and_leaves_nothing_when_killed() {
         &["--extra-config=apiserver.event-ttl"],
     );
 
-    desk.test("", "true").ok();
+    let crash = "kill -KILL $(localkube status | awk '$1 == \"etcd\" {print $4; exit}'); until localkube status | grep -q SIGKILL; do :; done; false";
+    assert_has(&desk.test("", crash).fails(1), &["during the test, etcd was killed by SIGKILL"]);
     pool.end(Signal::SIGKILL);
     wait_until("no process is left", || desk.processes().is_empty());
     desk.test("", USE).ok();

@@ -1,0 +1,47 @@
+//! What it takes to go from one plan to another while the cluster runs.
+
+use std::collections::BTreeSet;
+
+use super::{Child, Plan};
+use crate::component::Component;
+use crate::diagnostic::Diagnostic;
+
+impl Plan {
+    /// Those whose process would not be the same under `next`. Limits are no part of that.
+    pub fn restarts_for(&self, next: &Self) -> BTreeSet<Component> {
+        let differs = |new: &&Child| {
+            self.child(new.component).is_none_or(|old| {
+                (&old.program, &old.args, &old.env, &old.inputs.stamps)
+                    != (&new.program, &new.args, &new.env, &new.inputs.stamps)
+                    || (&old.inputs.files, &old.inputs.kubeconfigs)
+                        != (&new.inputs.files, &new.inputs.kubeconfigs)
+            })
+        };
+        next.children.iter().filter(differs).map(|child| child.component).collect()
+    }
+
+    /// Those that have one of these certificates in memory.
+    pub fn holders_of<'a>(&'a self, leaves: &'a [String]) -> impl Iterator<Item = Component> {
+        let holds = |child: &&Child| child.inputs.leaves.iter().any(|leaf| leaves.contains(leaf));
+        self.children.iter().filter(holds).map(|child| child.component)
+    }
+
+    /// Why only a restart of the service leads to `next`, if that is so.
+    pub fn barrier_to(&self, next: &Self) -> Option<Diagnostic> {
+        let components = |plan: &Self| plan.children.iter().map(|child| child.component).collect::<Vec<_>>();
+        let pods_ground = |plan: &Self| {
+            let node = plan.cluster.node.as_ref()?;
+            Some((node.name.clone(), node.cri_socket.clone(), node.subnets.len(), node.systemd_cgroups))
+        };
+        let changes = [
+            ("`state-dir`", self.cluster.layout.root() != next.cluster.layout.root()),
+            ("which components run", components(self) != components(next)),
+            ("the node's name, runtime, network or cgroup driver", pods_ground(self) != pods_ground(next)),
+        ];
+        let (what, _) = changes.into_iter().find(|(_, has_changed)| *has_changed)?;
+        Some(
+            Diagnostic::error(format!("a reload cannot change {what}"))
+                .help("run `systemctl restart localkube`"),
+        )
+    }
+}

@@ -1,0 +1,105 @@
+//! Passes the supervisor's news on: to the log, to systemd, and to whoever waits for it.
+
+use std::time::Duration;
+
+use super::executor::Executor;
+use super::exit::{seconds, with_last_lines};
+use super::logs::Level;
+use super::overview;
+use crate::component::Component;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::node::pods;
+use crate::supervisor::{News, Restart, StartFailure};
+
+impl Executor<'_> {
+    /// The error is that of a failed start.
+    pub(super) fn tell(&mut self, news: News<Component>) -> Result<(), Error> {
+        match &news {
+            News::ChildReady { id, .. } => self.children.note(*id, "ready".to_owned()),
+            News::ChildUnready { id, reason } => self.children.note(*id, format!("not ready: {reason}")),
+            News::ChildHung { id, .. } => self.children.note(*id, "hung".to_owned()),
+            News::ChildStopped(id) => self.children.forget_exit(*id),
+            _ => {}
+        }
+        match news {
+            News::Progress => self.notify.extend_timeout(self.plan.timeouts.start),
+            News::ChildReady { id, recovered: true, .. } => self.log.info(format!("{id} is ready again")),
+            News::ChildReady { id, since_spawn, .. } => {
+                self.log.info(format!("{id} is ready after {}", seconds(since_spawn)));
+                // Only now, so that a range which the API refused can still be corrected.
+                if id == Component::ApiServer
+                    && let Err(error) = self.state.store(&self.plan.to_store)
+                {
+                    self.log.write(Level::Error, format!("cannot record the cluster's ranges: {error}"));
+                }
+            }
+            News::ChildUnready { id, reason } => self.log.warning(format!("{id} is not ready: {reason}")),
+            News::ChildHung { id, silent_for } => {
+                self.log.write(
+                    Level::Error,
+                    format!("{id} hangs: no sign of life for {}; killing it", seconds(silent_for)),
+                );
+            }
+            News::ChildLost { id, restart } => self.tell_crash(id, restart),
+            News::ChildSlowToStop(_) if self.plan.is_throwaway => {}
+            News::ChildSlowToStop(id) => self.log.warning(format!("{id} has not exited in time; killing it")),
+            News::ChildStopped(id) => self.log.info(format!("stopped {id}")),
+            News::Started => {
+                let (url, took) = (self.plan.cluster.api.url(), seconds(self.began.elapsed()));
+                self.log.info(format!("the cluster is ready after {took}; the API is at {url}"));
+                self.tether.started.take().map(|started| started.send(()));
+                if let Err(error) = self.notify.ready() {
+                    self.log.write(
+                        Level::Error,
+                        format!("cannot tell systemd that the cluster is ready: {error}"),
+                    );
+                }
+            }
+            News::StartFailed(failure) => return Err(self.explain(failure)),
+            News::ChangeEnded(verdict) => {
+                let verdict = verdict.map_err(|failure| self.explain(failure));
+                self.verdict.take().map(|(waiting, restarts)| waiting.send(verdict.map(|()| restarts)));
+            }
+            News::Stopping => {
+                self.log.info("stopping");
+                self.notify.stopping();
+                let children: Duration = self.plan.children.iter().map(|child| child.stop_timeout).sum();
+                self.notify.extend_timeout(children + 2 * (self.plan.timeouts.pod_stop + pods::TEARDOWN));
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_crash(&mut self, component: Component, restart: Restart<Component>) {
+        let outlook = match restart {
+            Restart::After(Duration::ZERO) => "restarting it".to_owned(),
+            Restart::After(delay) => format!("restarting it in {}", humantime::format_duration(delay)),
+            Restart::WhenReady(dependency) => format!("restarting it when {dependency} is ready"),
+        };
+        if let (Some(child), Some(exit)) = (self.plan.child(component), self.children.last_exit(component)) {
+            self.log.diagnostic(&exit.as_crash(child, &outlook));
+        }
+    }
+
+    fn explain(&self, failure: StartFailure<Component>) -> Error {
+        match failure {
+            StartFailure::Exited(component) => {
+                match (self.plan.child(component), self.children.last_exit(component)) {
+                    (Some(child), Some(exit)) => exit.as_failed_start(child),
+                    _ => Error::failed(format!("{component} exited before it was ready")),
+                }
+            }
+            StartFailure::Stalled(component, condition) => {
+                let (patience, reason) =
+                    (seconds(self.plan.timeouts.start), overview::reason(&condition).unwrap_or_default());
+                let diagnostic =
+                    Diagnostic::error(format!("{component} made no progress for {patience}: {reason}"))
+                        .help("if it is only slow, raise `supervisor.start-timeout`");
+                let running = self.children.process(component).map(|process| process.tail());
+                let tail = running.or_else(|| Some(self.children.last_exit(component)?.tail.clone()));
+                Error::Failed(with_last_lines(diagnostic, &tail.unwrap_or_default()))
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! A companion's hold on the cluster that it runs beside.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::control::Errand;
+use crate::component::Component;
+use crate::error::Error;
+use crate::plan::Plan;
+use crate::status::Status;
+
+/// Wakes when the cluster is first ready.
+pub type Started = oneshot::Receiver<()>;
+
+/// Adds what only the companion knows to each status.
+pub type Annotation = Rc<RefCell<Box<dyn Fn(&mut Status)>>>;
+
+pub struct Remote {
+    pub started: Started,
+    /// From the control socket and from SIGHUP.
+    pub errands: mpsc::Receiver<Errand>,
+    pub annotation: Annotation,
+    pub switches: Switches,
+}
+
+/// The executor's end.
+pub struct Tether {
+    pub started: Option<oneshot::Sender<()>>,
+    pub errands: mpsc::Sender<Errand>,
+    pub annotation: Annotation,
+    pub switches: mpsc::Receiver<Switch>,
+}
+
+pub struct Switches(mpsc::Sender<Switch>);
+
+pub struct Switch {
+    pub plan: Rc<Plan>,
+    /// Besides those that differ from the plan in force.
+    pub restarts: BTreeSet<Component>,
+    pub verdict: oneshot::Sender<Verdict>,
+}
+
+/// What was restarted.
+pub type Verdict = Result<BTreeSet<Component>, Error>;
+
+pub fn pair() -> (Remote, Tether) {
+    let ((tell_started, started), (send_errand, errands), (send_switch, switches)) =
+        (oneshot::channel(), mpsc::channel(16), mpsc::channel(1));
+    let annotation: Annotation = Rc::new(RefCell::new(Box::new(|_| {})));
+    let tether = Tether {
+        started: Some(tell_started),
+        errands: send_errand,
+        annotation: annotation.clone(),
+        switches,
+    };
+    (Remote { started, errands, annotation, switches: Switches(send_switch) }, tether)
+}
+
+impl Switches {
+    /// The plan's files must have been written. It may stay in force even if this fails.
+    pub async fn to(&self, plan: Rc<Plan>, restarts: BTreeSet<Component>) -> Verdict {
+        let (verdict, told) = oneshot::channel();
+        let _ = self.0.send(Switch { plan, restarts, verdict }).await;
+        told.await.map_err(|_| Error::failed("the cluster is stopping"))?
+    }
+}
