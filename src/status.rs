@@ -38,7 +38,7 @@ pub struct Event {
     pub text: String,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct GatewayStatus {
     pub address: std::net::SocketAddr,
     pub user: String,

@@ -12,13 +12,18 @@ use crate::error::Error;
 use crate::plan::{Child, Cluster, Plan};
 use crate::runtime::block_on;
 use crate::runtime::control::{self, Reloaded};
-use crate::status::LimitsStatus;
+use crate::status::{LimitsStatus, State};
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
     let (plan, _) = block_on(setup::plan(&setup::sources(flags).load()?))?;
     print::diagnostics(&plan.warnings);
     // The daemon is asked, as only it knows what runs, and with which flags and environment.
-    let reload = control::ask_preview(&plan.cluster.layout).ok().flatten();
+    let layout = &plan.cluster.layout;
+    let running = control::ask_status(layout)
+        .ok()
+        .flatten()
+        .filter(|status| [State::Ready, State::Degraded].contains(&status.state));
+    let reload = running.and_then(|_| control::ask_preview(layout).ok()?);
     if format.json {
         let (mut report, preview) = (
             as_json(&plan),

@@ -77,10 +77,21 @@ async fn start(
             refusal = trial => return refusal,
             _ = &mut remote.started => {}
         }
+        let read = reader(flags, &sources);
         let basis = Basis { sources, facts, plan: plan.clone() };
-        steward::keep((flags.clone(), setup::sources), state, stewards_log, basis, remote).await
+        steward::keep(read, state, stewards_log, basis, remote).await
     };
     runtime::run(&plan, state, log, signals, began, companion).await
+}
+
+/// A pipe, as from `--config <(...)`, can be read only once.
+fn reader(flags: &Flags, first: &Sources) -> Rc<dyn Fn() -> Sources> {
+    let (flags, first) = (flags.clone(), first.clone());
+    if flags.config.as_ref().is_some_and(|path| !path.is_file()) {
+        Rc::new(move || first.clone())
+    } else {
+        Rc::new(move || setup::sources(&flags))
+    }
 }
 
 /// So that `status` does not go on showing an older failure. A folder is not made just for this.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rcgen::KeyPair;
+use rcgen::{Issuer, KeyPair};
 use yasna::models::ObjectIdentifier;
 
 use super::PkiError;
@@ -34,7 +34,17 @@ pub fn read(given: &KeyPairPaths) -> Result<(Vec<u8>, KeyPair), PkiError> {
         Ok((_, parsed)) if !authority::is_for_key(&parsed, &key) => {
             Err(unusable(&given.key, "is not the key of that certificate"))
         }
-        Ok(_) => Ok((certificate, key)),
+        Ok((_, parsed)) if !parsed.validity.is_valid() => {
+            let (from, until) = (parsed.validity.not_before, parsed.validity.not_after);
+            Err(unusable(
+                &given.certificate,
+                &format!("is valid from {from} until {until}, which is not now"),
+            ))
+        }
+        Ok(_) => match Issuer::from_ca_cert_der(&certificate.as_slice().into(), &key) {
+            Ok(_) => Ok((certificate, key)),
+            Err(error) => Err(unusable(&given.certificate, &format!("cannot be signed with: {error}"))),
+        },
         Err(error) => Err(unusable(&given.certificate, &format!("is damaged: {error}"))),
     }
 }

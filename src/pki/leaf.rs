@@ -10,7 +10,7 @@ use time::{Duration, OffsetDateTime};
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
 use super::authority::{self, Ca};
-use super::groups::with_groups;
+use super::names;
 use super::{Occasion, PkiError};
 use crate::config::San;
 use crate::plan::identity::Leaf;
@@ -51,7 +51,7 @@ pub fn make(leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(Vec<u8>, KeyPa
     }
     let key = authority::new_key()?;
     let certificate = params.signed_by(&key, &ca.issuer)?;
-    Ok((with_groups(certificate.der(), &leaf.groups, ca.issuer.key())?, key))
+    Ok((names::complete(certificate.der(), &leaf.groups, ca)?, key))
 }
 
 /// A leaf costs nothing to replace, so whatever is wrong with its files, it is replaced.
@@ -74,7 +74,7 @@ pub fn need(paths: &KeyPairPaths, wanted: &Leaf, ca: &Ca, now: OffsetDateTime, o
             && found.extended_key_usage().ok()??.value.client_auth == wanted.is_client;
         let (has, needs) =
             (sans(&found)?, wanted.sans.iter().chain(&wanted.incidental_sans).cloned().collect());
-        let will_do = occasion == Occasion::Running
+        let will_do = occasion != Occasion::Start
             && !wanted.incidental_sans.is_empty()
             && wanted.sans.iter().all(|name| has.contains(name));
         is_sound.then_some(if has == needs || will_do { Need::Nothing } else { Need::Renaming })

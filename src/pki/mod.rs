@@ -1,10 +1,11 @@
 //! Makes the certificates, keys and kubeconfigs on disk match those that the plan wants.
 
 mod authority;
-mod groups;
+
 mod imported;
 mod kubeconfig;
 mod leaf;
+mod names;
 mod roots;
 mod summary;
 #[cfg(test)]
@@ -64,7 +65,9 @@ impl From<PkiError> for Error {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
     Start,
-    Running,
+    Reload,
+    /// Goes by the state folder alone, whatever has become of the user's own files.
+    Upkeep,
 }
 
 /// The names of the certificates that had to be made.
@@ -94,7 +97,7 @@ pub fn is_current(plan: &Plan, now: OffsetDateTime) -> bool {
         plan.leaves.iter().all(|wanted| {
             let ca = roots.authority(wanted.authority);
             ca.is_current(now)
-                && leaf::need(&layout.leaf(&wanted.name), wanted, ca, now, Occasion::Running) == Need::Nothing
+                && leaf::need(&layout.leaf(&wanted.name), wanted, ca, now, Occasion::Upkeep) == Need::Nothing
         })
     })
 }
@@ -117,7 +120,11 @@ pub fn reconcile(
     occasion: Occasion,
 ) -> Result<Issued, PkiError> {
     let layout = &state.layout;
-    let (roots, renewed) = Roots::reconcile(layout, plan.given_ca.as_ref().map(|given| &given.value), now)?;
+    let (roots, renewed) = Roots::reconcile(
+        layout,
+        plan.given_ca.as_ref().filter(|_| occasion != Occasion::Upkeep).map(|given| &given.value),
+        now,
+    )?;
     files::create_private_dir(&layout.generated())?;
 
     let mut issued = Issued::default();

@@ -93,7 +93,7 @@ fn a_running_cluster_renews_in_time_and_after_any_step_of_the_clock() {
     for number in [280, -4000, 9000, 0] {
         assert!(!is_current(&plan, day(number)));
         assert_eq!(
-            reconcile(&plan, &fixture.state, day(number), Occasion::Running).unwrap().replaced.len(),
+            reconcile(&plan, &fixture.state, day(number), Occasion::Upkeep).unwrap().replaced.len(),
             plan.leaves.len()
         );
         assert!(is_current(&plan, day(number)));

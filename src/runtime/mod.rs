@@ -94,7 +94,12 @@ pub async fn run(
 pub fn write_files(plan: &Plan, state: &StateDir, occasion: Occasion) -> Result<Issued, Error> {
     let issued = pki::reconcile(plan, state, OffsetDateTime::now_utc(), occasion)?;
     // containerd reads whatever is in this folder, so a registry that was dropped must go.
-    node::mounts::delete_tree(&plan.cluster.layout.registries())?;
+    for registry in plan.cluster.layout.registries().read_dir().into_iter().flatten() {
+        let folder = registry?.path();
+        if !plan.files.iter().any(|(path, _)| path.starts_with(&folder)) {
+            node::mounts::delete_tree(&folder)?;
+        }
+    }
     for (path, contents) in &plan.files {
         path.parent().map(files::create_private_dir).transpose()?;
         files::write(path, contents.expose())?;

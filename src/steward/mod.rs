@@ -6,22 +6,26 @@ mod watch;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
 use time::OffsetDateTime;
 use watch::{Addresses, Certificates};
 
 use crate::component::Component;
-use crate::config::{Flags, Sources};
+use crate::config::Sources;
 use crate::error::Error;
 use crate::host::Facts;
+use crate::host::folder::Stamp;
 use crate::host::network::HostNetwork;
 use crate::pki::{self, Occasion};
 use crate::plan::Plan;
 use crate::runtime::control::Errand;
 use crate::runtime::logs::{Level, Log};
-use crate::runtime::remote::{Annotation, Remote, Switches};
-use crate::state::{StateDir, Stored};
+use crate::runtime::remote::{Annotation, Remote, Switches, Verdict};
+use crate::state::StateDir;
 use crate::{node, runtime};
+
+const RETRY_EVERY: Duration = Duration::from_secs(10);
 
 /// A plan with what it was made from.
 pub struct Basis {
@@ -41,94 +45,118 @@ pub struct Steward<'a> {
     annotation: Annotation,
     /// Why the last reload failed.
     refusal: Option<String>,
-    /// Why the certificates cannot be renewed.
-    pki_fault: Option<String>,
+    /// Why `current` is not fully in force. It is tried again until it is.
+    fault: Option<String>,
+    /// Those that hold a certificate which has been replaced on disk.
+    owed_a_restart: BTreeSet<Component>,
 }
 
 /// Begins when the cluster is ready, and never ends.
 pub async fn keep(
-    (flags, read): (Flags, fn(&Flags) -> Sources),
+    read: Rc<dyn Fn() -> Sources>,
     state: &StateDir,
     log: Log,
     current: Basis,
     Remote { mut errands, annotation, switches, .. }: Remote,
 ) -> Result<(), Error> {
     let mut steward = Steward {
-        read: Rc::new(move || read(&flags)),
+        read,
         state,
         log,
         current,
         switches,
         annotation,
         refusal: None,
-        pki_fault: None,
+        fault: None,
+        owed_a_restart: BTreeSet::new(),
     };
     let (mut addresses, mut certificates) = (Addresses::watch(), Certificates::watch(&state.layout));
+    let mut retries = tokio::time::interval(RETRY_EVERY);
     loop {
         steward.annotate();
-        let outcome = tokio::select! {
+        let is_due = tokio::select! {
             Some(errand) = errands.recv() => {
                 match errand {
                     Errand::Reload(reply) => steward.reload(reply).await,
                     Errand::Preview(reply) => drop(reply.send(steward.preview().await)),
                 }
-                Ok(())
+                false
             }
-            () = addresses.changed() => steward.follow_addresses().await,
-            () = certificates.due() => steward.renew().await,
+            () = addresses.changed() => steward.follow_addresses().await.unwrap_or_else(|error| {
+                steward.log.write(Level::Error, error.summary());
+                false
+            }),
+            () = certificates.due() => !pki::is_current(&steward.current.plan, OffsetDateTime::now_utc()),
+            _ = retries.tick(), if steward.fault.is_some() => true,
         };
-        if let Err(error) = outcome {
-            steward.log.write(Level::Error, error.summary());
+        if is_due {
+            // Any error is kept in `fault`.
+            let _ = steward.enforce().await;
+            retries.reset();
         }
     }
 }
 
 impl Steward<'_> {
     /// Returns what was restarted. If a step fails, the plan may be in force in part.
-    async fn switch(&mut self, to: &Rc<Plan>) -> Result<BTreeSet<Component>, Error> {
-        let issued = runtime::write_files(to, self.state, Occasion::Running)?;
-        if let Some(node) = &to.cluster.node {
-            node::prepare(to, node).await?;
-        }
-
+    async fn switch(&mut self, to: &Rc<Plan>, occasion: Occasion) -> Verdict {
+        let stamp = |name: &str| Stamp::of(&to.cluster.layout.leaf(name).certificate).ok();
+        let before: Vec<_> = to.leaves.iter().map(|leaf| (leaf.name.clone(), stamp(&leaf.name))).collect();
+        let written = runtime::write_files(to, self.state, occasion);
+        let replaced = match &written {
+            Ok(issued) => issued.replaced.clone(),
+            // Some may have been written before the failure.
+            Err(_) => {
+                before.into_iter().filter(|(name, old)| stamp(name) != *old).map(|(name, _)| name).collect()
+            }
+        };
+        self.owed_a_restart.extend(to.holders_of(&replaced));
+        let issued = written?;
         if !issued.is_empty() {
             self.log.info(format!("issued certificates: {issued}"));
         }
-        self.switches.to(to.clone(), to.holders_of(&issued.replaced).collect()).await
+        if let Some(node) = &to.cluster.node {
+            node::prepare(to, node).await?;
+        }
+        let restarts = self.switches.to(to.clone(), self.owed_a_restart.clone()).await?;
+        self.owed_a_restart.clear();
+        self.fault = None;
+        Ok(restarts)
     }
 
-    /// From the settings that run, and not from files that may be half edited. There is no way back,
-    /// since the old address is gone.
-    async fn follow_addresses(&mut self) -> Result<(), Error> {
+    async fn enforce(&mut self) -> Verdict {
+        let verdict = self.switch(&self.current.plan.clone(), Occasion::Upkeep).await;
+        if let Err(error) = &verdict
+            && self.fault.replace(error.summary()) != Some(error.summary())
+        {
+            self.log.write(Level::Error, error.summary());
+        }
+        verdict
+    }
+
+    /// Returns whether there is a new plan. It is made from the settings that run, and not from files that
+    /// may be half edited; and there is no way back from it, since the old address is gone.
+    async fn follow_addresses(&mut self) -> Result<bool, Error> {
         let network = HostNetwork::read().await?.preferring(self.current.plan.own_addresses());
         if network.addresses == self.current.facts.network.addresses {
-            return Ok(());
+            return Ok(false);
         }
         let addresses: Vec<_> = network.addresses.iter().map(ToString::to_string).collect();
         self.log.info(format!("this host's addresses are now [{}]", addresses.join(", ")));
         self.current.facts.network = network;
-        let stored = Stored::read(&self.state.layout).map_err(Error::failed)?;
         let loaded = self.current.sources.load()?;
-        let mut plan = Plan::new(&loaded.config, &self.current.facts, &stored)?;
+        let mut plan = Plan::new(&loaded.config, &self.current.facts, &self.current.plan.to_store)?;
         plan.warnings.extend(loaded.problems);
         self.current.plan = Rc::new(plan);
-        self.switch(&self.current.plan.clone()).await.map(drop)
-    }
-
-    async fn renew(&mut self) -> Result<(), Error> {
-        let plan = self.current.plan.clone();
-        let is_current = || pki::is_current(&plan, OffsetDateTime::now_utc());
-        let result = if is_current() { Ok(()) } else { self.switch(&plan).await.map(drop) };
-        self.pki_fault = result.as_ref().err().filter(|_| !is_current()).map(Error::summary);
-        result
+        Ok(true)
     }
 
     fn annotate(&self) {
         let (read, running, refusal) =
             (self.read.clone(), self.current.sources.settings(), self.refusal.clone());
-        let pki_fault = self.pki_fault.as_ref().map(|fault| format!("certificates: {fault}"));
+        let fault = self.fault.as_ref().map(|fault| format!("upkeep: {fault}"));
         *self.annotation.borrow_mut() = Box::new(move |status| {
-            status.problems.extend(pki_fault.clone());
+            status.problems.extend(fault.clone());
             status.files_differ = read().settings() != running;
             status.reload_error = refusal.clone().filter(|_| status.files_differ);
         });

@@ -9,6 +9,7 @@ use super::{Basis, Steward};
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::pki::Occasion;
 use crate::preflight::{self, Running};
 use crate::runtime::control::Reloaded;
 
@@ -42,12 +43,9 @@ impl Steward<'_> {
     }
 
     async fn apply_files(&mut self) -> Result<BTreeSet<Component>, Error> {
-        let (next, last_good) = (
-            self.examine(true).await.map_err(|error| with_note(error, "nothing was changed"))?,
-            self.current.plan.clone(),
-        );
+        let next = self.examine(true).await.map_err(|error| with_note(error, "nothing was changed"))?;
         next.plan.warnings.iter().for_each(|warning| self.log.diagnostic(warning));
-        let cause = match self.switch(&next.plan).await {
+        let cause = match self.switch(&next.plan, Occasion::Reload).await {
             Ok(restarts) => {
                 self.current = next;
                 return Ok(restarts);
@@ -55,7 +53,7 @@ impl Steward<'_> {
             Err(cause) => cause,
         };
         self.log.warning("the new configuration does not work; going back to the last one that did");
-        Err(match self.switch(&last_good).await {
+        Err(match self.enforce().await {
             Ok(_) => with_note(cause, "the cluster is back on the last configuration that worked"),
             Err(error) => with_note(cause, &format!("going back has failed too: {}", error.summary())),
         })

@@ -95,7 +95,7 @@ fn a_ca_of_the_users_own_signs_everything_and_stays_the_clusters() {
     let settings =
         |name: &str| format!("[pki]\nca-cert-file = \"../{name}.crt\"\nca-key-file = \"../{name}.key\"");
     let certify = |cluster: &Cluster, name: &str, days: u32| {
-        cluster.openssl(&format!("req -x509 -key {name}.key -out {name}.crt -days {days} -subj /O=Lab/CN=Lab -addext keyUsage=keyCertSign")).ok();
+        cluster.openssl(&format!("req -x509 -key {name}.key -out {name}.crt -days {days} -subj /DC=test/DC=lab/CN=Lab -addext keyUsage=keyCertSign")).ok();
     };
     // In the forms that kubeadm and `openssl ecparam` write.
     cluster.openssl("genrsa -traditional -out rsa.key 2048").ok();
@@ -122,6 +122,9 @@ fn a_ca_of_the_users_own_signs_everything_and_stays_the_clusters() {
 
     cluster.configure(&settings("curve"));
     assert_has(&cluster.localkube(&["reload"]).fails(78), &["is not the CA that this cluster began with"]);
+    cluster.openssl("x509 -in rsa.crt -key rsa.key -days -1 -out expired.crt").ok();
+    cluster.configure(&settings("rsa").replace("rsa.crt", "expired.crt"));
+    assert_has(&cluster.localkube(&["reload"]).fails(78), &["which is not now"]);
     cluster.configure(&settings("rsa"));
     certify(&cluster, "rsa", 1000);
     cluster.localkube(&["reload"]).ok();

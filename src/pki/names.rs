@@ -1,24 +1,29 @@
-//! Puts groups into a certificate. Kubernetes reads each from an `O=` of the subject, and rcgen can write only one.
+//! Completes the names in a certificate, where rcgen keeps only one attribute of each kind. Kubernetes reads
+//! each group from an `O=` of the subject, and a user's CA may have two `DC=` or `OU=`.
 
-use rcgen::{KeyPair, SigningKey};
+use rcgen::SigningKey;
 use yasna::models::ObjectIdentifier;
 use yasna::{ASN1Error, ASN1ErrorKind};
 
 use super::PkiError;
+use super::authority::Ca;
 
 const ORGANIZATION: [u64; 4] = [2, 5, 4, 10];
-/// After the version, serial number, algorithm, issuer and validity (RFC 5280, 4.1).
+// RFC 5280, 4.1.
+const ISSUER_FIELD: usize = 3;
 const SUBJECT_FIELD: usize = 5;
 
-/// `signer` is the key that signed `certificate`.
-pub fn with_groups(certificate: &[u8], groups: &[String], signer: &KeyPair) -> Result<Vec<u8>, PkiError> {
+/// `ca` is the one that signed `certificate`.
+pub fn complete(certificate: &[u8], groups: &[String], ca: &Ca) -> Result<Vec<u8>, PkiError> {
     let malformed = || ASN1Error::new(ASN1ErrorKind::Invalid);
     let [body, algorithm, _] = <[_; 3]>::try_from(split(certificate)?).map_err(|_| malformed())?;
     let mut fields = split(&body)?;
+    let (_, parsed) = x509_parser::parse_x509_certificate(&ca.certificate).map_err(|_| malformed())?;
+    *fields.get_mut(ISSUER_FIELD).ok_or_else(malformed)? = parsed.subject.as_raw().to_vec();
     let subject = fields.get_mut(SUBJECT_FIELD).ok_or_else(malformed)?;
     *subject = join(groups.iter().map(|group| organization(group)).chain(split(subject)?));
     let body = join(fields);
-    let signature = signer.sign(&body)?;
+    let signature = ca.issuer.key().sign(&body)?;
     Ok(join([
         body,
         algorithm,
