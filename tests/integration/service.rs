@@ -137,7 +137,7 @@ fn a_flood_holds_up_nothing_even_when_the_journal_stalls(suite: Suite) {
 }
 
 macro_rules! under_each_systemd {
-    ($($name:ident),*) => {$(
+    ($($name:ident $($on_257:meta)?),*) => {$(
         mod $name {
             #[test]
             fn systemd_252() {
@@ -145,6 +145,7 @@ macro_rules! under_each_systemd {
             }
 
             #[test]
+            $(#[$on_257])?
             fn systemd_257() {
                 super::$name(super::Suite::Trixie);
             }
@@ -154,8 +155,8 @@ macro_rules! under_each_systemd {
 
 under_each_systemd!(
     installs_starts_and_tells_the_story,
-    a_bad_setting_fails_the_start_once,
+    a_bad_setting_fails_the_start_once ignore = "part of the full matrix",
     timeouts_and_the_watchdog,
-    survives_a_killed_daemon_a_reboot_and_a_power_cut,
-    a_flood_holds_up_nothing_even_when_the_journal_stalls
+    survives_a_killed_daemon_a_reboot_and_a_power_cut ignore = "part of the full matrix",
+    a_flood_holds_up_nothing_even_when_the_journal_stalls ignore = "part of the full matrix"
 );

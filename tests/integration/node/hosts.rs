@@ -54,6 +54,7 @@ fn only_nftables(kubernetes: &str) {
 }
 
 #[test]
+#[ignore = "part of the full matrix"]
 fn only_nftables_on_kubernetes_1_30() {
     only_nftables("1.30.3");
 }
