@@ -79,6 +79,8 @@ fn a_strict_client_accepts_every_certificate() {
 #[test]
 fn a_probe_does_not_believe_a_server_of_another_authority() {
     let mut cluster = Cluster::started();
+    // With a CA damaged nothing is issued, so the daemon cannot put the wrong certificate right.
+    fs::write(cluster.path("state/pki/front-proxy-ca.key"), "").unwrap();
     for extension in ["crt", "key"] {
         let file = |name| cluster.path(&format!("state/generated/{name}.{extension}"));
         fs::copy(file("etcd"), file("scheduler")).unwrap();
