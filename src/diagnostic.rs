@@ -64,7 +64,7 @@ impl Diagnostic {
 
     /// The first setting of the user's that it points at.
     pub fn origin(&self) -> Option<&Origin> {
-        self.labels.iter().map(|(origin, _)| origin).find(|origin| **origin != Origin::Default)
+        self.labels.iter().map(|(origin, _)| origin).find(|origin| !origin.is_default())
     }
 
     /// What to do about it, where that is known.

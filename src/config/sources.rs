@@ -76,8 +76,7 @@ impl Sources {
 
     /// Takes out what the user set at these places. Returns whether there was anything.
     pub fn remove<'a>(&mut self, origins: impl IntoIterator<Item = &'a Origin>) -> bool {
-        let origins: Vec<_> =
-            origins.into_iter().filter(|origin| **origin != Origin::Default).cloned().collect();
+        let origins: Vec<_> = origins.into_iter().filter(|origin| !origin.is_default()).cloned().collect();
         self.layers.iter_mut().fold(false, |found, layer| layer.remove(&origins) | found)
     }
 

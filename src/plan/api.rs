@@ -46,7 +46,7 @@ impl Api {
         let plain =
             overrides.listener(process, ["insecure-bind-address", "insecure-port"], &settings.insecure);
         let mut warn = |title: &str, origin: &Origin, label: &str| {
-            if *origin != Origin::Default {
+            if !origin.is_default() {
                 overrides.problems.push(Diagnostic::warning(title).at(origin, label));
             }
         };

@@ -148,7 +148,7 @@ impl Draft<'_> {
     /// Records that a setting outside the component's own table reaches it, under the name that
     /// the component knows it by.
     pub fn passes_on(&mut self, name: &str, values: Vec<String>, origin: &Origin) {
-        if *origin != Origin::Default && !self.user_settings.iter().any(|setting| setting.origin == *origin) {
+        if !origin.is_default() && !self.user_settings.iter().any(|setting| setting.origin == *origin) {
             self.user_settings.push(UserSetting { name: name.to_owned(), values, origin: origin.clone() });
         }
     }

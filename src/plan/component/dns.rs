@@ -36,7 +36,7 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
         let label =
             format!("expected an address that is not loopback, of the family of {}", cluster.network.dns_ip);
         draft.problems.push(Diagnostic::error("pods could not reach the cluster's DNS").at(origin, label));
-    } else if *origin != Origin::Default && backend.ip() != for_pods.value || listener.is_wildcard() {
+    } else if !origin.is_default() && backend.ip() != for_pods.value || listener.is_wildcard() {
         draft.warn("the cluster's DNS is open to the network", origin, "it answers anyone, about any name");
     }
     let kubeconfig = kubernetes::kubeconfig(draft, USER, None);
