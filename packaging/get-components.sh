@@ -33,6 +33,7 @@ for program; do
   sources[$program]=$work/conda/bin/$program
   case $program in
     etcd) if from_debian etcd-server; then sources[etcd]=$work/debian/usr/bin/etcd; else packages[etcd]=1; fi ;;
+    etcdctl) if from_debian etcd-client; then sources[etcdctl]=$work/debian/usr/bin/etcdctl; else packages[etcd]=1; fi ;;
     containerd* | ctr) debian_only "$program" containerd usr/bin ;;
     runc) debian_only runc runc usr/sbin ;;
     ptp | host-local | portmap | loopback) debian_only "$program" containernetworking-plugins usr/lib/cni ;;
@@ -55,3 +56,5 @@ fi
 for program; do
   install -D -m 755 "${sources[$program]}" "$dir/$program"
 done
+# From 3.5, etcd comes with a program of its own for restoring.
+[[ ! -f $work/debian/usr/bin/etcdutl ]] || install -m 755 "$work/debian/usr/bin/etcdutl" "$dir/etcdutl"

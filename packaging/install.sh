@@ -70,11 +70,16 @@ for program in "${programs[@]}"; do
     sources[$program]=$work/$program
   fi
 done
+# Only a restore needs these, so a folder of components may lack them.
+if [[ -z $components ]] && { ! is_present etcd || ! { is_present etcdutl || is_present etcdctl; }; }; then missing+=(etcdctl); fi
 if ((${#missing[@]})); then
   [[ -z $components ]] || fail "$components lacks ${missing[*]}"
   say "getting ${missing[*]}"
   "$source_dir/packaging/get-components.sh" "$work" "${version:-1.34.3}" "${missing[@]}"
 fi
+for program in etcdctl etcdutl; do
+  [[ ! -f ${components:-$work}/$program ]] || sources[$program]=${components:-$work}/$program
+done
 
 if [[ -z $binary ]]; then
   command -v cargo >/dev/null ||

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::error::Error;
+use std::time::SystemTime;
 
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -14,6 +15,8 @@ pub enum Report {
     Info(String),
     /// All that is wrong with this chore now.
     Problems(&'static str, Vec<String>),
+    /// When the last scheduled backup was taken.
+    BackedUp(SystemTime),
 }
 
 #[derive(Clone)]
@@ -25,6 +28,10 @@ pub struct Reporter {
 impl Reporter {
     pub fn info(&self, text: String) {
         let _ = self.reports.send(Report::Info(text));
+    }
+
+    pub fn backed_up(&self, time: SystemTime) {
+        let _ = self.reports.send(Report::BackedUp(time));
     }
 
     pub fn set(&self, problems: Vec<String>) {

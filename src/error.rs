@@ -28,6 +28,19 @@ impl Error {
         }
     }
 
+    /// On its last error.
+    pub fn with_note(self, note: &str) -> Self {
+        match self {
+            Self::Failed(diagnostic) => Self::Failed(diagnostic.note(note)),
+            Self::Refused(mut diagnostics) => {
+                let last =
+                    diagnostics.iter().rposition(Diagnostic::is_error).map(|last| diagnostics.remove(last));
+                diagnostics.extend(last.map(|last| last.note(note)));
+                Self::Refused(diagnostics)
+            }
+        }
+    }
+
     pub fn diagnostics(&self) -> &[Diagnostic] {
         match self {
             Self::Refused(diagnostics) => diagnostics,

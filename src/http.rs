@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::{Body, Bytes};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
@@ -72,18 +72,37 @@ impl Client {
                 connect(server, tls.map(|Access { ca, client, .. }| Tls { ca, client: Some(client) })).await?
             }
         };
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::HOST, server.socket().to_string())
-            .header(header::USER_AGENT, concat!("localkube/", env!("CARGO_PKG_VERSION")))
-            .body(Full::new(body))?;
+        let request = request(server, (method, path), body)?;
         connection.ready().await?;
         let (head, body) = connection.send_request(request).await?.into_parts();
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
         self.connections.push((server, connection));
         Ok((head.status, body))
     }
+}
+
+/// For an answer of any length, on a connection of its own.
+pub async fn post_for_stream(to: &Access, path: &str) -> Result<Incoming, BoxError> {
+    let mut connection = connect(to.server, Some(Tls { ca: &to.ca, client: Some(&to.client) })).await?;
+    let answer = connection.send_request(request(to.server, (Method::POST, path), "{}".into())?).await?;
+    if answer.status().is_success() {
+        Ok(answer.into_body())
+    } else {
+        Err(answer.status().to_string().into())
+    }
+}
+
+fn request(
+    server: Endpoint,
+    (method, path): (Method, &str),
+    body: Bytes,
+) -> hyper::http::Result<Request<Full<Bytes>>> {
+    Request::builder()
+        .method(method)
+        .uri(path)
+        .header(header::HOST, server.socket().to_string())
+        .header(header::USER_AGENT, concat!("localkube/", env!("CARGO_PKG_VERSION")))
+        .body(Full::new(body))
 }
 
 pub async fn connect<B>(server: Endpoint, tls: Option<Tls<'_>>) -> Result<SendRequest<B>, BoxError>

@@ -8,20 +8,24 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)
 )]
 
+mod backup;
 mod chore;
 mod cli;
 mod cluster;
 mod component;
 mod config;
 mod diagnostic;
+mod digest;
 mod doctor;
 mod error;
+mod etcd;
 mod gateway;
 mod host;
 mod http;
 mod migrate;
 mod node;
 mod origin;
+mod outage;
 mod pki;
 mod plan;
 mod preflight;

@@ -5,14 +5,15 @@ use std::time::Instant;
 
 use crate::cluster::{Api, readdress};
 use crate::component::Component;
-use crate::config::{Base, Config, Sources, Value};
+use crate::config::{Base, Sources, Value};
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host::Facts;
+use crate::outage::{self, Outage};
 use crate::plan::Plan;
 use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
 use crate::state::{Layout, Migration, StateDir, StateError, Stored};
-use crate::systemd::manager::{Manager, SERVICE};
+use crate::systemd::manager::Manager;
 use crate::{node, preflight};
 
 /// `service` is the manager, if `localkube.service` runs on this state folder. `tell` gets each step.
@@ -28,10 +29,10 @@ pub async fn migrate(
     let before =
         unfinished.as_ref().map_or_else(|| Stored::read(&layout), |earlier| earlier.stored_before(&layout));
     let before = before.map_err(explain)?;
-    if before.service_cidr.is_empty() {
+    if !before.has_data() {
         return Err(Error::failed(format!("no cluster has been started in {}", layout.root().display())));
     }
-    refuse_data_elsewhere(&config)?;
+    outage::refuse_data_elsewhere(&config)?;
 
     let moving = Stored { is_being_moved: true, ..before.clone() };
     let (plan, facts) = preflight::examine(sources, |_, _| Ok(moving.clone()), None).await?;
@@ -46,12 +47,9 @@ pub async fn migrate(
         return Ok(());
     }
 
-    let mut is_wanted_running = unfinished.is_some();
-    if let Some(manager) = service {
-        is_wanted_running |= manager.active_state(SERVICE).await.is_some_and(|state| state != "inactive");
-        manager.stop_and_wait(SERVICE).await.map_err(Error::failed)?;
-    }
-    let state = open(&config.base)?;
+    let mut outage = Outage::begin(service).await?;
+    outage.is_wanted_running |= unfinished.is_some();
+    let state = StateDir::of(&config.base)?;
     if let Some(earlier) = Migration::unfinished(&layout).map_err(explain)? {
         tell("starting again from the backup of a run that was interrupted".to_owned());
         earlier.undo(&state)?;
@@ -65,7 +63,7 @@ pub async fn migrate(
     };
     match work.await {
         Ok(moves) => {
-            migration.finish(&state, &after)?;
+            migration.finish(&state, &Stored { versions: plan.to_store.versions.clone(), ..after })?;
             state.record_failure(None);
             moves.into_iter().for_each(&tell);
         }
@@ -77,12 +75,7 @@ pub async fn migrate(
     }
     tell(format!("Services now use {}, and pods {}", network.services.value, network.pods.value));
     drop(state);
-    if let Some(manager) = service.filter(|_| is_wanted_running) {
-        if !manager.start_and_wait(SERVICE).await.map_err(Error::failed)? {
-            return Err(Error::Failed(
-                Diagnostic::error("the service did not start").help("run `localkube doctor`"),
-            ));
-        }
+    if outage.end().await? {
         tell("the cluster is ready".to_owned());
     }
     Ok(())
@@ -98,27 +91,10 @@ pub fn undo(base: &Base) -> Result<Stored, Error> {
         Error::Failed(Diagnostic::error("no migration is unfinished").help(help))
     };
     Migration::unfinished(&layout).map_err(explain)?.ok_or_else(none)?;
-    let state = open(base)?;
+    let state = StateDir::of(base)?;
     // Again, now that no other run can be at work.
     Migration::unfinished(&layout).map_err(explain)?.ok_or_else(none)?.undo(&state)?;
     Stored::read(&layout).map_err(explain)
-}
-
-fn open(Base { state_dir, .. }: &Base) -> Result<StateDir, Error> {
-    StateDir::open(Layout::new(&state_dir.value)).map_err(|error| error.explain(&state_dir.origin))
-}
-
-fn refuse_data_elsewhere(config: &Config) -> Result<(), Error> {
-    for (component, flag) in [(Component::Etcd, "wal-dir"), (Component::ApiServer, "etcd-servers-overrides")]
-    {
-        if let Some(arg) = config.process(component).args.get(flag) {
-            let diagnostic = Diagnostic::error("the backup would be incomplete");
-            return Err(Error::refused(
-                diagnostic.at(&arg.origin, "this keeps data outside the state folder"),
-            ));
-        }
-    }
-    Ok(())
 }
 
 /// Runs etcd and the apiserver alone, out of every client's reach, for as long as the objects take.
@@ -139,6 +115,7 @@ async fn rewrite(
     let sources = sources.with([
         ("", "role", "control-plane".into()),
         ("daemon", "port", Value::Integer(0)),
+        ("backup", "enabled", Value::Boolean(false)),
         ("manifests", "enabled", Value::Boolean(false)),
         ("apiserver.args", "bind-address", "127.0.0.1".into()),
         ("apiserver.args", "secure-port", Value::Integer(facts.spare_port.port.get().into())),

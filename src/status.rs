@@ -13,6 +13,8 @@ pub struct Status {
     pub summary: String,
     pub pid: Option<u32>,
     pub server: Option<String>,
+    /// Where it serves its clients.
+    pub etcd: Option<crate::plan::Endpoint>,
     pub gateway: Option<GatewayStatus>,
     pub cgroups: Option<String>,
     /// The full report on a failed start.
@@ -28,6 +30,8 @@ pub struct Status {
     pub monitor: Option<String>,
     /// When each expires, in seconds of Unix time; the first to do so comes first.
     pub certificates: IndexMap<String, i64>,
+    /// When the last scheduled one was taken, in seconds of Unix time.
+    pub last_backup: Option<i64>,
     pub components: IndexMap<String, ComponentStatus>,
 }
 

@@ -7,7 +7,6 @@ use crate::config::Flags;
 use crate::error::Error;
 use crate::migrate;
 use crate::runtime::block_on;
-use crate::systemd::manager::Manager;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -30,10 +29,7 @@ pub fn run(flags: &Flags, Options { undo }: Options) -> Result<ExitCode, Error> 
         ));
     }
     block_on(async {
-        let service = if setup::is_the_service(&base) { Manager::connect().await.ok() } else { None };
-        // The work must go on even if nobody reads.
-        migrate::migrate(&setup::sources(flags), service.as_ref(), |line| drop(print::text(&(line + "\n"))))
-            .await
+        migrate::migrate(&setup::sources(flags), setup::service_of(&base).await.as_ref(), print::step).await
     })?;
     Ok(ExitCode::SUCCESS)
 }

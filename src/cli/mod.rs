@@ -1,5 +1,6 @@
 //! The command line. Each subcommand's file parses, calls the library and prints.
 
+mod backup;
 mod check;
 mod config;
 mod doctor;
@@ -69,6 +70,13 @@ enum Command {
     Pool(pool::Options),
     #[command(name = reaper::COMMAND, hide = true)]
     Reap { plane: std::path::PathBuf },
+    /// Write the cluster, running or stopped, to one verified archive
+    ///
+    /// It holds etcd's data, the keys and the cluster's identity. It does not hold the data in
+    /// volumes, images or the configuration.
+    Backup(backup::Options),
+    /// Put the cluster of an archive in this one's place, and keep what it replaces
+    Restore(backup::Options),
     /// Move the cluster to the ranges that the configuration now gives
     MigrateNetwork(migrate_network::Options),
     /// Delete the cluster and all that it has put on this host
@@ -99,6 +107,8 @@ pub fn main() -> ExitCode {
         }
         Command::Kubectl(options) => kubectl::run(&flags, options),
         Command::Image(command) => image::run(&flags, command),
+        Command::Backup(options) => backup::take(&flags, options),
+        Command::Restore(options) => backup::restore(&flags, options),
         Command::MigrateNetwork(options) => migrate_network::run(&flags, options),
         Command::Reset(options) => reset::run(&flags, options),
     };

@@ -24,6 +24,11 @@ pub fn text(text: &str) -> Result<ExitCode, Error> {
     }
 }
 
+/// Of work that must go on even if nobody reads.
+pub fn step(line: String) {
+    let _ = text(&(line + "\n"));
+}
+
 pub fn json(value: &impl Serialize) -> Result<ExitCode, Error> {
     text(&(serde_json::to_string_pretty(value).map_err(Error::failed)? + "\n"))
 }

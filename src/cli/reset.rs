@@ -28,7 +28,7 @@ pub fn run(flags: &Flags, Options { yes }: Options) -> Result<ExitCode, Error> {
     if !yes {
         write!(
             io::stderr(),
-            "This stops the cluster in {folder} and deletes it, with the data in its volumes.\nType yes to go on: "
+            "This stops the cluster in {folder} and deletes it, with the data in its volumes and the backups in that folder.\nType yes to go on: "
         )?;
         let mut answer = String::new();
         io::stdin().read_line(&mut answer)?;

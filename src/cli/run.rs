@@ -13,7 +13,7 @@ use crate::preflight::{listeners, trial};
 use crate::runtime::block_on;
 use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
 use crate::state::{Layout, StateDir};
-use crate::steward::{self, Basis};
+use crate::steward::{self, Basis, custody};
 use crate::systemd::notify::Notifier;
 
 #[derive(clap::Args)]
@@ -67,6 +67,7 @@ async fn start(
     let (plan, facts) = setup::plan(loaded).await?;
     plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
     refuse_errors(listeners::obstacles(&plan, |_, _| false))?;
+    custody::take(state, &loaded.config, &plan, log).await?;
     let (plan, stewards_log) = (Rc::new(plan), log.another());
     let companion = async |mut remote: Remote| {
         let trial = async {
@@ -108,5 +109,5 @@ fn open_state(Config { base, .. }: &Config) -> Result<StateDir, Error> {
             Diagnostic::error("the role \"all\" needs root").help("use sudo, or `--role control-plane`");
         return Err(Error::refused(diagnostic));
     }
-    StateDir::open(Layout::new(&base.state_dir.value)).map_err(|error| error.explain(&base.state_dir.origin))
+    StateDir::of(base)
 }

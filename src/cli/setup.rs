@@ -9,6 +9,7 @@ use crate::error::Error;
 use crate::host::{Facts, user};
 use crate::plan::Plan;
 use crate::state::{Layout, StateError};
+use crate::systemd::manager::Manager;
 use crate::{preflight, testenv};
 
 /// A control plane that is run without root is kept in its user's own folder.
@@ -56,6 +57,11 @@ pub fn is_the_service(base: &Base) -> bool {
     Sources::read(&Flags::default())
         .load_base()
         .is_ok_and(|service| service.state_dir.value == base.state_dir.value)
+}
+
+/// The manager, if `localkube.service` runs on this state folder.
+pub async fn service_of(base: &Base) -> Option<Manager> {
+    if is_the_service(base) { Manager::connect().await.ok() } else { None }
 }
 
 /// As the daemon wrote it, so it follows what runs and not files that were edited since.

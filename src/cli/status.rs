@@ -46,6 +46,7 @@ fn as_text(status: &Status) -> String {
     {
         text += &format!("next certificate to expire: {name}, on {}\n", expiry.date());
     }
+    text.extend(status.last_backup.map(|time| format!("last scheduled backup: {}\n", ago(time))));
     if let Some(cgroups) = &status.cgroups {
         text += &format!("cgroups: {cgroups}\n\n");
         let heading =
@@ -72,17 +73,16 @@ fn as_text(status: &Status) -> String {
 }
 
 fn history(events: &[Event]) -> String {
-    let now = OffsetDateTime::now_utc().unix_timestamp();
-    let told = events.iter().rev().take(3).rev().map(|Event { time, text }| {
-        let age =
-            humantime::format_duration(Duration::from_secs((now - time).max(0).unsigned_abs())).to_string();
-        format!(
-            "{} {} ago",
-            text.split(':').next().unwrap_or_default(),
-            age.split(' ').next().unwrap_or_default()
-        )
-    });
+    let told = events.iter().rev().take(3).rev();
+    let told = told
+        .map(|Event { time, text }| format!("{} {}", text.split(':').next().unwrap_or_default(), ago(*time)));
     told.collect::<Vec<_>>().join("; ")
+}
+
+fn ago(time: i64) -> String {
+    let seconds = (OffsetDateTime::now_utc().unix_timestamp() - time).max(0).unsigned_abs();
+    let age = humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    format!("{} ago", age.split(' ').next().unwrap_or_default())
 }
 
 fn row(

@@ -1,7 +1,7 @@
 //! The default StorageClass: a folder for each claim, deleted with it.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -57,6 +57,7 @@ impl Storage {
                     problem.map(|error| format!("volume {}: {}", volume.name_any(), describe(&error))),
                 );
             }
+            problems.extend(volumes.store.state().iter().filter_map(|volume| missing_data(volume)));
             let has_failed = !problems.is_empty();
             reporter.set(problems);
             tokio::select! {
@@ -154,8 +155,21 @@ impl Storage {
     }
 }
 
-fn is_discarded(volume: &PersistentVolume) -> bool {
+/// As after a restore on another host. An empty folder in its place would pass for the data.
+fn missing_data(volume: &PersistentVolume) -> Option<String> {
+    let path = &volume.spec.as_ref()?.local.as_ref()?.path;
+    let is_bound = volume.status.as_ref()?.phase.as_deref() == Some("Bound");
+    (is_ours(volume) && is_bound && !Path::new(path).exists()).then(|| {
+        format!("volume {}: {path} is missing; copy its data there, or delete its claim", volume.name_any())
+    })
+}
+
+fn is_ours(volume: &PersistentVolume) -> bool {
     volume.annotations().get(PROVISIONED_BY).is_some_and(|by| by == PROVISIONER)
+}
+
+fn is_discarded(volume: &PersistentVolume) -> bool {
+    is_ours(volume)
         && volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Released"))
         && volume
             .spec

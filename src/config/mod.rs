@@ -1,6 +1,7 @@
 //! Files, drop-ins and flags become one [`Config`], whose values remember where they were set.
 
 mod address;
+mod backup;
 mod extra_config;
 mod files;
 mod flags;

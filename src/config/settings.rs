@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::address::{Bind, Port};
+use super::backup::Backup;
 use super::net::{DnsName, Ranges, San};
 use super::node::{Containerd, Dns, Folder, Node, Proxy, Registry, RegistryHost, switch};
 use super::process::{Identifier, Process};
@@ -25,6 +26,7 @@ pub struct Config {
     /// Port 0 means that it is not offered.
     pub daemon: Bind<u16>,
     pub pki: Pki,
+    pub backup: Backup,
     pub etcd: Etcd,
     pub apiserver: ApiServer,
     pub controller_manager: Server,
@@ -141,6 +143,7 @@ impl Config {
                 ca_cert_file: table.get("ca-cert-file", "Its certificate, in PEM"),
                 ca_key_file: table.get("ca-key-file", "Its key, in PEM"),
             }),
+            backup: top.table("backup", "The backups that localkube takes by itself", Backup::read)?,
             etcd: component(top, Component::Etcd, Etcd::read)?,
             apiserver: component(top, Component::ApiServer, ApiServer::read)?,
             controller_manager: component(top, Component::ControllerManager, Server::read)?,
@@ -294,9 +297,6 @@ impl FromValue for Role {
 
 impl FromValue for Duration {
     fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
-        let duration = value.text().and_then(|text| humantime::parse_duration(&text).ok());
-        duration
-            .filter(|duration| (Duration::from_secs(1)..=Duration::from_secs(30 * 60)).contains(duration))
-            .ok_or_else(|| "expected a duration from \"1s\" to \"30m\", with its unit".to_owned())
+        value.duration(Duration::from_secs(30 * 60), "30m")
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -86,6 +87,14 @@ impl Value {
             Self::String(text) => Ok(text),
             other => Err(other.mismatch(expected)),
         }
+    }
+
+    /// From a second to `most`, which is `spelt` so.
+    pub fn duration(&self, most: Duration, spelt: &str) -> Result<Duration, String> {
+        let duration = self.text().and_then(|text| humantime::parse_duration(&text).ok());
+        duration
+            .filter(|duration| (Duration::from_secs(1)..=most).contains(duration))
+            .ok_or_else(|| format!("expected a duration from \"1s\" to \"{spelt}\", with its unit"))
     }
 
     /// A whole number of type `T`, in quotes or not.

@@ -5,8 +5,9 @@ pub mod folder;
 mod help;
 pub mod network;
 mod node;
+mod pinned;
 pub mod ports;
-mod programs;
+pub mod programs;
 pub mod resources;
 mod search;
 pub mod user;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 pub use help::{Help, Takes};
 use network::HostNetwork;
 pub use node::{Firewall, NodeFacts, PROXY_VARIABLES, RuntimeFacts};
+pub use pinned::Pinned;
 pub use programs::Program;
 pub use search::{locate, missing_folders};
 

@@ -10,7 +10,7 @@ use semver::Version;
 
 use super::cache::Cache;
 use super::folder::Stamp;
-use super::{Help, locate, missing_folders};
+use super::{Help, Pinned, locate, missing_folders};
 use crate::component::Component;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
@@ -19,6 +19,7 @@ use crate::state::Layout;
 #[derive(Debug)]
 pub struct Program {
     pub path: PathBuf,
+    pub pinned: Pinned,
     pub version: Version,
     pub help: Help,
     /// Those of the user's flags and gates that the program does not have, each with its words for that.
@@ -46,7 +47,7 @@ pub async fn inspect_all(
 async fn inspect(component: Component, config: &Config, cache: &Cache) -> Result<Program, Diagnostic> {
     let chosen = config.throwaway.as_ref().and_then(|test| test.programs.get(&component)).cloned();
     let path = chosen.map_or_else(|| locate(component.program(), &config.base.bin_dirs.value), Ok)?;
-    let patience = config.timeouts.start;
+    let (pinned, patience) = (Pinned::open(&path), config.timeouts.start);
     // A small file is a script, whose answers can change while it does not.
     let key = Stamp::of(&path).ok().filter(|stamp| stamp.bytes > 1 << 20).map(|stamp| ("answers", stamp));
     let remembered: Option<(String, String)> = key.as_ref().and_then(|key| cache.get(key));
@@ -89,7 +90,7 @@ async fn inspect(component: Component, config: &Config, cache: &Cache) -> Result
         file.is_file() && !file.starts_with(layout.generated()) && !file.starts_with(layout.pki())
     });
     let stamps = files.chain([path.clone()]).filter_map(|file| Stamp::of(&file).ok()).collect();
-    Ok(Program { path, version, help, unknown_flags, unknown_gates, stamps })
+    Ok(Program { path, pinned, version, help, unknown_flags, unknown_gates, stamps })
 }
 
 /// The names whose arguments get an answer with one of the `signs`, each with the answer from there on.
@@ -128,7 +129,7 @@ async fn ask(path: &Path, args: &[&str], patience: Duration) -> Result<String, D
 
 /// The first three numbers with dots between. A vendor's or pre-release suffix is dropped, so that
 /// 1.31.0-rc.1 compares as 1.31.
-fn parse_version(text: &str) -> Option<Version> {
+pub fn parse_version(text: &str) -> Option<Version> {
     text.lines().next()?.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| word.parse().ok())
 }
 

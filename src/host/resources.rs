@@ -1,5 +1,6 @@
 //! What the host is running short of.
 
+use std::io;
 use std::path::Path;
 
 use bytesize::ByteSize;
@@ -7,6 +8,8 @@ use procfs::{Current, Meminfo};
 
 /// The kubelet evicts pods at half of this.
 pub const LOW_DISK: ByteSize = ByteSize::gib(1);
+/// What etcd takes for its log as it starts.
+const ETCD_LOG: ByteSize = ByteSize::mib(128);
 const LOW_MEMORY: ByteSize = ByteSize::mib(200);
 
 pub struct Shortage {
@@ -14,12 +17,26 @@ pub struct Shortage {
     pub fix: String,
 }
 
+fn free_space(path: &Path) -> Option<ByteSize> {
+    let disk = path.ancestors().find_map(|folder| nix::sys::statvfs::statvfs(folder).ok())?;
+    Some(ByteSize(disk.blocks_available().saturating_mul(disk.fragment_size())))
+}
+
+/// For work that must not be what fills the disk under etcd.
+pub fn require_room(folder: &Path, wanted: ByteSize) -> io::Result<()> {
+    let wanted = ByteSize(wanted.as_u64().saturating_add(ETCD_LOG.as_u64()));
+    match free_space(folder) {
+        Some(free) if free < wanted => Err(io::Error::other(format!(
+            "the disk of {} has less than the {wanted} free that this takes",
+            folder.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
 pub fn shortages(state_dir: &Path, has_node: bool) -> Vec<Shortage> {
     let mut found = Vec::new();
-    if let Some(disk) = state_dir.ancestors().find_map(|folder| nix::sys::statvfs::statvfs(folder).ok())
-        && let free = ByteSize(disk.blocks_available().saturating_mul(disk.fragment_size()))
-        && free < LOW_DISK
-    {
+    if let Some(free) = free_space(state_dir).filter(|free| *free < LOW_DISK) {
         let what = format!("the disk of {} is nearly full, with {free} left", state_dir.display());
         found.push(Shortage { what, fix: "free some space".to_owned() });
     }

@@ -8,7 +8,7 @@ pub mod mounts;
 pub mod pods;
 mod remove;
 pub mod resolvers;
-mod tool;
+pub mod tool;
 
 use std::io;
 use std::path::PathBuf;
@@ -27,7 +27,7 @@ pub async fn prepare(plan: &Plan, node: &Node) -> io::Result<()> {
     .map(drop)
 }
 
-/// For a change of ranges, while no daemon runs: ends the pods, which hold old addresses, and takes
+/// For a change of ranges or a restore, while no daemon runs: ends the pods, which hold old addresses, and takes
 /// away what `prepare` and kube-proxy have set up for those.
 pub async fn vacate(plan: &Plan, bin_dirs: &[PathBuf]) -> io::Result<()> {
     let Some(node) = &plan.cluster.node else { return Ok(()) };

@@ -25,7 +25,7 @@ pub use user::kubeconfig_for;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::plan::{Plan, identity};
-use crate::state::{StateDir, files};
+use crate::state::{Layout, StateDir, files};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PkiError {
@@ -55,7 +55,7 @@ impl From<PkiError> for Error {
         }
         Self::Failed(match error {
             PkiError::Irreplaceable { .. } => diagnostic
-                .help("localkube never replaces this by itself; put it right from a copy, or use a new `state-dir` for a new cluster"),
+                .help("localkube never replaces this by itself; put it right from a copy, run `localkube restore` with a backup, or use a new `state-dir` for a new cluster"),
             _ => diagnostic,
         })
     }
@@ -100,6 +100,11 @@ pub fn is_current(plan: &Plan, now: OffsetDateTime) -> bool {
                 && leaf::need(&layout.leaf(&wanted.name), wanted, ca, now, Occasion::Upkeep) == Need::Nothing
         })
     })
+}
+
+/// Whether the keys that cannot be made again are all there and whole.
+pub fn check_roots(layout: &Layout) -> Result<(), PkiError> {
+    Roots::load(layout).map(drop)
 }
 
 /// Changes nothing. A folder that is closed to this user is not compared with.

@@ -33,7 +33,7 @@ impl Roots {
     ) -> Result<(Self, Vec<Authority>), PkiError> {
         let pki = layout.pki();
         if !pki.try_exists()? {
-            if layout.etcd_data().join("member").try_exists()? {
+            if layout.etcd_member().try_exists()? {
                 let reason = "is missing, and the Secrets in etcd cannot be read without it".to_owned();
                 return Err(PkiError::Irreplaceable { path: pki, reason });
             }

@@ -1,6 +1,10 @@
 //! What the daemon itself keeps doing for the cluster.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
 
 use super::cluster::Cluster;
 use crate::config::Config;
@@ -13,6 +17,20 @@ pub struct Addons {
     pub manifests: Option<PathBuf>,
     /// If localkube runs containerd.
     pub images: Option<Images>,
+    pub backups: Backups,
+    pub etcd_quota: ByteSize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Backups {
+    pub folder: PathBuf,
+    pub schedule: Option<Schedule>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
+    pub interval: Duration,
+    pub keep: NonZeroUsize,
 }
 
 #[derive(Clone, Debug)]
@@ -23,7 +41,7 @@ pub struct Images {
 
 impl Addons {
     pub(super) fn resolve(config: &Config, facts: &Facts, cluster: &Cluster) -> Self {
-        let Config { images, manifests, .. } = config;
+        let Config { images, manifests, backup, .. } = config;
         let has_node = cluster.node.is_some();
         // The default folder is the host's; a bare control plane, which anyone may run, must be pointed at it.
         let wants_manifests = manifests.enabled && (has_node || !manifests.dir.is_default());
@@ -36,6 +54,21 @@ impl Addons {
                 ctr: runtime.ctr.clone(),
                 folder: images.enabled.then(|| images.dir.value.clone()),
             }),
+            backups: Backups {
+                folder: backup.dir.clone().unwrap_or_else(|| cluster.layout.backups()),
+                schedule: (backup.enabled && config.throwaway.is_none())
+                    .then_some(Schedule { interval: backup.interval, keep: backup.keep }),
+            },
+            etcd_quota: etcd_quota(config),
         }
+    }
+}
+
+/// As etcd reads its flag.
+fn etcd_quota(config: &Config) -> ByteSize {
+    let arg = config.etcd.server.process.args.get("quota-backend-bytes");
+    match arg.and_then(|arg| arg.value.0.last()?.parse::<i64>().ok()) {
+        None | Some(0) => ByteSize::gib(2),
+        Some(bytes) => ByteSize(bytes.try_into().unwrap_or(u64::MAX)),
     }
 }

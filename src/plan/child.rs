@@ -11,6 +11,7 @@ use super::listener::Listener;
 use super::probe::Probe;
 use crate::component::Component;
 use crate::config::{Limits, Secret};
+use crate::host::Pinned;
 use crate::host::folder::Stamp;
 use crate::origin::Origin;
 
@@ -18,6 +19,7 @@ use crate::origin::Origin;
 pub struct Child {
     pub component: Component,
     pub program: PathBuf,
+    pub pinned: Pinned,
     pub version: Version,
     pub args: Vec<String>,
     pub env: BTreeMap<String, Secret>,

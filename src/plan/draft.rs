@@ -43,8 +43,9 @@ impl Wanted {
     }
 
     pub fn access(&mut self, cluster: &Cluster, server: &Listener, client: Leaf) -> Access {
-        let ca = client.authority.paths(&cluster.layout.pki()).certificate;
-        Access { server: server.endpoint(), ca, client: self.leaf(cluster, client) }
+        let access = Access::new(&cluster.layout, server.endpoint(), &client);
+        self.leaf(cluster, client);
+        access
     }
 }
 
@@ -165,6 +166,7 @@ impl Draft<'_> {
         Child {
             component: self.component,
             program: self.program.path.clone(),
+            pinned: self.program.pinned.clone(),
             version: self.program.version.clone(),
             args: self.flags.finish(self.problems),
             env: environment::of(self.component, process, self.cluster, self.facts),

@@ -6,7 +6,7 @@ use super::listener::Endpoint;
 use crate::config::{Config, San};
 use crate::diagnostic::Diagnostic;
 use crate::origin::Sourced;
-use crate::state::KeyPairPaths;
+use crate::state::{KeyPairPaths, Layout};
 
 pub const ADMINISTRATORS: &str = "system:masters";
 
@@ -94,6 +94,10 @@ impl Leaf {
         Self::administrator("localkube-client", "localkube")
     }
 
+    pub fn daemon_at_etcd() -> Self {
+        Self::client("localkube-etcd-client", Authority::Etcd, "localkube")
+    }
+
     pub fn administrator(name: &str, user: &str) -> Self {
         Self { groups: vec![ADMINISTRATORS.to_owned()], ..Self::client(name, Authority::Cluster, user) }
     }
@@ -105,6 +109,21 @@ pub struct Access {
     pub server: Endpoint,
     pub ca: PathBuf,
     pub client: KeyPairPaths,
+}
+
+impl Access {
+    pub fn new(layout: &Layout, server: Endpoint, client: &Leaf) -> Self {
+        Self {
+            server,
+            ca: client.authority.paths(&layout.pki()).certificate,
+            client: layout.leaf(&client.name),
+        }
+    }
+
+    /// As the daemon.
+    pub fn to_etcd(layout: &Layout, server: Endpoint) -> Self {
+        Self::new(layout, server, &Leaf::daemon_at_etcd())
+    }
 }
 
 #[derive(Clone, Debug)]

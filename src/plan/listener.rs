@@ -12,7 +12,7 @@ use crate::origin::Sourced;
 pub type Listener = Bind<NonZeroU16>;
 
 /// Where a client connects: never a wildcard and never port 0. Only a [`Listener`] makes one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Endpoint {
     ip: IpAddr,
     port: NonZeroU16,

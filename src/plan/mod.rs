@@ -20,11 +20,12 @@ mod safeguards;
 #[cfg(test)]
 pub mod tests;
 mod throwaway;
+mod versions;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-pub use addons::{Addons, Images};
+pub use addons::{Addons, Images, Schedule};
 pub use api::Gateway;
 pub use child::{Child, Noise, UserSetting};
 pub use cluster::Cluster;
@@ -35,6 +36,7 @@ pub use listener::{Endpoint, Listener};
 pub use network::Network;
 pub use node::Node;
 pub use probe::{Check, Probe};
+pub use versions::forbidden_steps;
 
 use crate::component::Component;
 use crate::config::{Config, Secret, Timeouts};
@@ -54,8 +56,9 @@ pub struct Plan {
     pub files: Vec<(PathBuf, Secret)>,
     /// What the components need in the API.
     pub objects: Vec<serde_json::Value>,
-    /// The daemon's own way to the API.
+    /// The daemon's own ways to the API and to etcd.
     pub api: Access,
+    pub etcd: Access,
     pub gateway: Option<Gateway>,
     /// For the daemon's own health and metrics.
     pub monitor: Option<Listener>,
@@ -121,9 +124,16 @@ impl Plan {
 
         problems.extend(gates::unknown(config, facts));
         problems.extend(safeguards::review(config));
+        problems.extend(versions::forbidden_steps(&stored.versions, &children));
+        if config.throwaway.is_none() {
+            problems.extend(versions::skew(&children));
+        }
+        let etcd = Access::to_etcd(&cluster.layout, cluster.etcd.endpoint());
         let api = wanted.access(&cluster, &cluster.api.tls, Leaf::daemon());
         let Wanted { leaves, kubeconfigs, files, objects } = wanted;
-        let (addons, to_store) = (Addons::resolve(config, facts, &cluster), cluster.to_store(stored));
+        let addons = Addons::resolve(config, facts, &cluster);
+        let to_store =
+            Stored { versions: versions::of(&children), backed_up_for: None, ..cluster.to_store(stored) };
         let mut plan = Self {
             cluster,
             children,
@@ -132,6 +142,7 @@ impl Plan {
             files,
             objects,
             api,
+            etcd,
             gateway,
             monitor: None,
             given_ca: identity::given_ca(config).map_err(|problem| problems.push(problem)).ok().flatten(),

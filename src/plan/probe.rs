@@ -13,6 +13,8 @@ pub struct Probe {
     pub live: Option<Check>,
     /// Must also pass, once in the life of each process, before it is ready.
     pub awaits: Option<Check>,
+    /// etcd answers nothing while it defragments, but a copy of its database grows in this folder.
+    pub defragments_in: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +43,7 @@ pub enum Check {
 
 impl Probe {
     pub fn new(ready: Check) -> Self {
-        Self { ready, live: None, awaits: None }
+        Self { ready, live: None, awaits: None, defragments_in: None }
     }
 
     /// What a Go program says when it finds this child away.

@@ -1,7 +1,6 @@
 //! The processes that are running, and how the earlier ones ended.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -13,6 +12,7 @@ use super::logs::Log;
 use super::process::{Process, Report};
 use crate::component::Component;
 use crate::plan::Child;
+use crate::state::Layout;
 use crate::status;
 use crate::supervisor::Event;
 
@@ -48,11 +48,11 @@ impl Children {
     }
 
     /// A failure to spawn comes back as an exit, like any other.
-    pub fn spawn(&mut self, child: &Child, folder: &Path, log: &mut Log) {
+    pub fn spawn(&mut self, child: &Child, layout: &Layout, log: &mut Log) {
         let (component, cgroup) = (child.component, self.cgroups.get(child.component));
         match Process::spawn(
             child,
-            folder,
+            layout,
             cgroup,
             log.for_child(component.program()),
             self.report_to.clone(),

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 
-use super::etcd_alarm;
 use super::logs::{Level, Log};
+use crate::backup::schedule::Scheduled;
 use crate::chore::{Failure, Report, Reporter};
 use crate::cluster::{self, Api};
 use crate::component::Component;
+use crate::etcd::upkeep::Upkeep;
 use crate::host::folder::POLL_INTERVAL;
 use crate::node::{images, resolvers::Resolvers};
-use crate::plan::{Check, Plan};
+use crate::plan::Plan;
 
 type Start = Arc<dyn Fn(Reporter) -> BoxFuture<'static, Failure> + Send + Sync>;
 
@@ -29,26 +30,41 @@ struct Chore {
 pub struct Chores {
     chores: Vec<Chore>,
     pub problems: BTreeMap<&'static str, Vec<String>>,
+    pub last_backup: Option<SystemTime>,
     report_to: UnboundedSender<Report>,
     reports: UnboundedReceiver<Report>,
 }
 
 impl Chores {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new() -> Self {
         let (report_to, reports) = unbounded_channel();
-        let mut all = Self { chores: Vec::new(), problems: BTreeMap::new(), report_to, reports };
+        Self { chores: Vec::new(), problems: BTreeMap::new(), last_backup: None, report_to, reports }
+    }
+
+    /// With those of this plan. A problem stays known until its chore reports again.
+    pub fn replace(&mut self, plan: &Plan) {
+        self.follow(|_| false);
+        self.chores.clear();
+        self.add_all(plan);
+        self.problems.retain(|name, _| self.chores.iter().any(|chore| chore.name == *name));
+    }
+
+    fn add_all(&mut self, plan: &Plan) {
         let (api, addons, layout) = (Api::new(plan), &plan.addons, &plan.cluster.layout);
         let through_api = Some(Component::ApiServer);
-        if let Some(Check::Https(etcd, path)) = plan.child(Component::Etcd).map(|etcd| &etcd.probe.ready) {
-            all.add("etcd", Some(Component::Etcd), (etcd.clone(), *path), etcd_alarm::watch);
+        let upkeep = Upkeep { etcd: plan.etcd.clone(), quota: addons.etcd_quota, folder: layout.etcd_data() };
+        self.add("etcd", Some(Component::Etcd), upkeep, Upkeep::keep);
+        if let Some(schedule) = addons.backups.schedule {
+            let (layout, etcd, folder) = (layout.clone(), plan.etcd.clone(), addons.backups.folder.clone());
+            self.add("backup", through_api, Scheduled { layout, etcd, folder, schedule }, Scheduled::keep);
         }
         if let Some(folder) = &addons.manifests {
-            all.add("manifests", through_api, (api.clone(), folder.clone()), |(api, folder), to| {
+            self.add("manifests", through_api, (api.clone(), folder.clone()), |(api, folder), to| {
                 cluster::manifests::keep(api, folder, to)
             });
         }
         if let Some(node) = &plan.cluster.node {
-            all.add("objects", through_api, (api.clone(), plan.objects.clone()), |(api, objects), to| {
+            self.add("objects", through_api, (api.clone(), plan.objects.clone()), |(api, objects), to| {
                 cluster::objects::keep(api, objects, to)
             });
             let storage = cluster::storage::Storage {
@@ -57,14 +73,14 @@ impl Chores {
                 node: node.name.clone(),
                 folder: layout.volumes(),
             };
-            all.add("storage", through_api, storage, cluster::storage::Storage::keep);
+            self.add("storage", through_api, storage, cluster::storage::Storage::keep);
             let balance = if addons.load_balancer {
                 |(api, ips), to| cluster::load_balancer::keep(api, ips, to).boxed()
             } else {
                 |(api, ips), to| cluster::load_balancer::withdraw(api, ips, to).boxed()
             };
-            all.add("load-balancer", through_api, (api, node.ips.clone()), balance);
-            all.add("resolvers", None, Resolvers::new(&plan.cluster), async |resolvers, to| {
+            self.add("load-balancer", through_api, (api, node.ips.clone()), balance);
+            self.add("resolvers", None, Resolvers::new(&plan.cluster), async |resolvers, to| {
                 loop {
                     tokio::time::sleep(POLL_INTERVAL).await;
                     resolvers.refresh()?;
@@ -74,20 +90,12 @@ impl Chores {
         }
         if let Some(settings) = &addons.images {
             // containerd is not ready until this has done its work.
-            all.add("sandbox-image", None, settings.ctr.clone(), images::keep_sandbox_image);
+            self.add("sandbox-image", None, settings.ctr.clone(), images::keep_sandbox_image);
             let input = (settings.clone(), layout.containerd_data().join("localkube-imported.json"));
-            all.add("images", Some(Component::Containerd), input, |(settings, ledger), to| {
+            self.add("images", Some(Component::Containerd), input, |(settings, ledger), to| {
                 images::keep_folder(settings, ledger, to)
             });
         }
-        all
-    }
-
-    /// With those of another plan. A problem stays known until its chore reports again.
-    pub fn replace(&mut self, plan: &Plan) {
-        self.follow(|_| false);
-        self.chores = Self::new(plan).chores;
-        self.problems.retain(|name, _| self.chores.iter().any(|chore| chore.name == *name));
     }
 
     fn add<Input, Work>(
@@ -124,6 +132,7 @@ impl Chores {
     pub fn record(&mut self, report: Report, log: &mut Log) {
         match report {
             Report::Info(text) => log.info(text),
+            Report::BackedUp(time) => self.last_backup = Some(time),
             Report::Problems(chore, problems) => {
                 let known = self.problems.entry(chore).or_default();
                 for problem in problems.iter().filter(|problem| !known.contains(problem)) {

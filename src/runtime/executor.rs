@@ -56,39 +56,39 @@ impl Executor<'_> {
 
         while !supervisor.is_finished() {
             let event = tokio::select! {
-                           Some(event) = self.children.next_event() => event,
-                           () = sleep_until(supervisor.deadline()) => Event::Tick,
-                           Some(_) = self.drain.join_next() => Event::Drained,
-                           result = &mut companion, if supervisor.phase() != Phase::Stopping => {
-                               outcome = result;
-                               Event::Stop
-                           }
-                           Some(switch) = self.tether.switches.recv() => self.switch(switch).await,
-                           Some(report) = self.services.chores.next_report() => {
-                               self.services.chores.record(report, self.log);
-                               continue;
-                           }
-                           request = signals.next() => match request {
-                               Request::Stop => self.stop_event().await,
-                               Request::Reload => {
-                                   // If the queue is full, a reload is coming anyway.
-            let _ = self.tether.errands.try_send(Errand::Reload(None));
-                                   continue;
-                               }
-                           },
-                           // From here and no other thread, so that systemd notices if this loop is stuck.
-                           () = sleep_until(feed_at) => {
-                               self.notify.feed_watchdog();
-                               feed_at = watchdog.map(|interval| Instant::now() + interval);
-                               continue;
-                           }
-                           Some(reply) = status_requests.recv() => {
-                               let mut status = overview::status(&supervisor, &self.plan, &self.children, &self.services);
-                               self.tether.annotation.borrow()(&mut status);
-                               let _ = reply.send(status);
-                               continue;
-                           }
-                       };
+                Some(event) = self.children.next_event() => event,
+                () = sleep_until(supervisor.deadline()) => Event::Tick,
+                Some(_) = self.drain.join_next() => Event::Drained,
+                result = &mut companion, if supervisor.phase() != Phase::Stopping => {
+                    outcome = result;
+                    Event::Stop
+                }
+                Some(switch) = self.tether.switches.recv() => self.switch(switch).await,
+                Some(report) = self.services.chores.next_report() => {
+                    self.services.chores.record(report, self.log);
+                    continue;
+                }
+                request = signals.next() => match request {
+                    Request::Stop => self.stop_event().await,
+                    Request::Reload => {
+                        // If the queue is full, a reload is coming anyway.
+                        let _ = self.tether.errands.try_send(Errand::Reload(None));
+                        continue;
+                    }
+                },
+                // From here and no other thread, so that systemd notices if this loop is stuck.
+                () = sleep_until(feed_at) => {
+                    self.notify.feed_watchdog();
+                    feed_at = watchdog.map(|interval| Instant::now() + interval);
+                    continue;
+                }
+                Some(reply) = status_requests.recv() => {
+                    let mut status = overview::status(&supervisor, &self.plan, &self.children, &self.services);
+                    self.tether.annotation.borrow()(&mut status);
+                    let _ = reply.send(status);
+                    continue;
+                }
+            };
             let actions = supervisor.handle(event, Instant::now());
             // Ahead of READY=1, so that whoever wakes on it reads the line that goes with it.
             let summary = overview::summary(&supervisor, &self.plan);
@@ -145,7 +145,7 @@ impl Executor<'_> {
         match action {
             Action::Spawn(component) => {
                 if let Some(child) = self.plan.child(component) {
-                    self.children.spawn(child, self.state.layout.root(), self.log);
+                    self.children.spawn(child, &self.state.layout, self.log);
                 }
             }
             Action::Probe(component) => {

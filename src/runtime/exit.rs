@@ -7,8 +7,10 @@ use nix::sys::signal::Signal;
 
 use super::blame;
 use super::logs::Tail;
+use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::etcd::damage;
 use crate::origin::Origin;
 use crate::plan::Child;
 
@@ -59,6 +61,12 @@ impl Exit {
                 _ => with_last_lines(Diagnostic::error(title), &self.tail),
             },
         }
+    }
+
+    /// What etcd has said, if that is that its data is damaged.
+    pub fn damage(&self, child: &Child) -> Option<String> {
+        let (cause, _) = self.complaint(child)?;
+        (child.component == Component::Etcd && damage::is_sign(&cause)).then_some(cause)
     }
 
     pub fn last_error(&self, child: &Child) -> Option<String> {
@@ -136,7 +144,6 @@ fn is_host_trouble(cause: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::component::Component;
     use crate::plan::tests::{child, plan};
 
     fn failed_start(config: &str, ending: Ending, output: &str) -> (bool, String) {

@@ -61,6 +61,12 @@ pub fn text(status: &Status) -> String {
         "Whether the configuration files differ from what runs",
         vec![(Vec::new(), status.files_differ.into())],
     );
+    let backup = status.last_backup.map(|time| (Vec::new(), time as f64));
+    gauge(
+        "last_backup_timestamp_seconds",
+        "When the last scheduled backup was taken",
+        Vec::from_iter(backup),
+    );
     for (name, help, read) in GAUGES {
         gauge(name, help, readings(read).collect());
     }

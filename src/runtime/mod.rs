@@ -5,7 +5,6 @@ mod cgroup;
 mod children;
 mod chores;
 pub mod control;
-mod etcd_alarm;
 mod executor;
 mod exit;
 pub mod logs;

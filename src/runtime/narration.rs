@@ -6,9 +6,11 @@ use super::executor::Executor;
 use super::exit::{seconds, with_last_lines};
 use super::logs::Level;
 use super::overview;
+use crate::backup;
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::etcd::damage;
 use crate::node::pods;
 use crate::supervisor::{News, Restart, StartFailure};
 
@@ -27,12 +29,7 @@ impl Executor<'_> {
             News::ChildReady { id, recovered: true, .. } => self.log.info(format!("{id} is ready again")),
             News::ChildReady { id, since_spawn, .. } => {
                 self.log.info(format!("{id} is ready after {}", seconds(since_spawn)));
-                // Only now, so that a range which the API refused can still be corrected.
-                if id == Component::ApiServer
-                    && let Err(error) = self.state.store(&self.plan.to_store)
-                {
-                    self.log.write(Level::Error, format!("cannot record the cluster's ranges: {error}"));
-                }
+                self.record(id);
             }
             News::ChildUnready { id, reason } => self.log.warning(format!("{id} is not ready: {reason}")),
             News::ChildHung { id, silent_for } => {
@@ -71,6 +68,18 @@ impl Executor<'_> {
         Ok(())
     }
 
+    /// Only when it is ready, so that a range or a version which does not work can still be corrected.
+    fn record(&mut self, ready: Component) {
+        let recorded = match ready {
+            Component::Etcd => self.state.store_etcd_version(self.plan.to_store.versions.etcd.as_ref()),
+            Component::ApiServer => self.state.store(&self.plan.to_store),
+            _ => Ok(()),
+        };
+        if let Err(error) = recorded {
+            self.log.write(Level::Error, format!("cannot record the cluster's ranges and versions: {error}"));
+        }
+    }
+
     fn tell_crash(&mut self, component: Component, restart: Restart<Component>) {
         let outlook = match restart {
             Restart::After(Duration::ZERO) => "restarting it".to_owned(),
@@ -78,7 +87,11 @@ impl Executor<'_> {
             Restart::WhenReady(dependency) => format!("restarting it when {dependency} is ready"),
         };
         if let (Some(child), Some(exit)) = (self.plan.child(component), self.children.last_exit(component)) {
-            self.log.diagnostic(&exit.as_crash(child, &outlook));
+            let crash = exit.as_crash(child, &outlook);
+            self.log.diagnostic(&match exit.damage(child) {
+                Some(_) => crash.note("its data is damaged").help(backup::offer(&self.plan)),
+                None => crash,
+            });
         }
     }
 
@@ -86,7 +99,14 @@ impl Executor<'_> {
         match failure {
             StartFailure::Exited(component) => {
                 match (self.plan.child(component), self.children.last_exit(component)) {
-                    (Some(child), Some(exit)) => exit.as_failed_start(child),
+                    (Some(child), Some(exit)) => match exit.damage(child) {
+                        Some(words) => {
+                            let data = self.state.layout.etcd_data();
+                            let title = format!("etcd's data in {} is damaged: {words}", data.display());
+                            damage::refusal(Diagnostic::error(title), &self.plan)
+                        }
+                        None => exit.as_failed_start(child),
+                    },
                     _ => Error::failed(format!("{component} exited before it was ready")),
                 }
             }

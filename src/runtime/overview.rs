@@ -84,15 +84,19 @@ pub fn status(
             };
             (component.key().to_owned(), status)
         });
+    let replaced = plan.children.iter().filter(|child| child.pinned.has_left(&child.program)).map(|child| {
+        format!("{} has been replaced; {} runs until a reload", child.program.display(), child.version)
+    });
     Status {
         state: state(supervisor),
         summary: summary(supervisor, plan),
         pid: Some(std::process::id()),
         server: Some(plan.cluster.api.url()),
+        etcd: Some(plan.etcd.server),
         gateway: plan.gateway.as_ref().map(Into::into),
         cgroups: Some(children.cgroups.description.clone()),
         error: None,
-        warnings: plan.warnings.iter().map(Diagnostic::summary).collect(),
+        warnings: plan.warnings.iter().map(Diagnostic::summary).chain(replaced).collect(),
         problems: resources::shortages(plan.cluster.layout.root(), plan.cluster.node.is_some())
             .into_iter()
             .map(|shortage| format!("{}; {}", shortage.what, shortage.fix))
@@ -104,6 +108,7 @@ pub fn status(
         reload_error: None,
         monitor: monitor.as_ref().map(|monitor| format!("http://{}", monitor.address)),
         certificates: pki::expiries(plan),
+        last_backup: chores.last_backup.map(|time| time::OffsetDateTime::from(time).unix_timestamp()),
         components: components.collect(),
     }
 }

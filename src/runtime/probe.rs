@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use hyper::StatusCode;
@@ -11,6 +12,7 @@ use simple_dns::{CLASS, Name, Packet, Question, RCODE, TYPE};
 use tokio::net::UdpSocket;
 
 use crate::chore::BoxError;
+use crate::host::folder;
 use crate::http::Client;
 use crate::node::cri::Runtime;
 use crate::plan::identity::Access;
@@ -56,9 +58,17 @@ impl Prober {
                     Health::Ready
                 }
             },
+            (Health::Silent(_), ..) if probe.defragments_in.as_deref().is_some_and(is_defragmenting) => {
+                Health::Unready("it is defragmenting".to_owned())
+            }
             (health, ..) => health,
         }
     }
+}
+
+fn is_defragmenting(folder: &Path) -> bool {
+    let copies = folder::list(folder, |name| name.starts_with("db.tmp")).unwrap_or_default();
+    copies.iter().any(|copy| copy.modified.elapsed().is_ok_and(|since| since < Duration::from_secs(60)))
 }
 
 async fn ask(check: &Check, client: &mut Client, spawned: SystemTime) -> Answer {

@@ -2,7 +2,6 @@
 
 use std::io::{self, PipeWriter, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -17,6 +16,7 @@ use super::logs::{Log, Pump, SharedTail, Tail};
 use super::probe::Prober;
 use crate::component::Component;
 use crate::plan::{Child, Probe};
+use crate::state::Layout;
 use crate::supervisor::Health;
 
 /// Nothing follows the `Exited` of a process, so a report is never mistaken for its successor's.
@@ -37,7 +37,7 @@ impl Process {
     /// The child dies with the thread that spawned it.
     pub fn spawn(
         child: &Child,
-        folder: &Path,
+        layout: &Layout,
         cgroup: Option<&Cgroup>,
         log: Log,
         reports: UnboundedSender<Report>,
@@ -49,7 +49,7 @@ impl Process {
         };
         let before = breaches();
         let (pump, output) = Pump::start(log, child.noise.clone())?;
-        let process = command(child, folder, cgroup, output)?.spawn()?;
+        let process = command(child, layout, cgroup, output)?.spawn()?;
         let pid = process.id().ok_or_else(|| io::Error::other("it has no process id"))?;
 
         let ((probes, probe_requests), (signals, signal_requests)) =
@@ -97,9 +97,16 @@ impl Report {
     }
 }
 
-fn command(child: &Child, folder: &Path, cgroup: Option<&Cgroup>, output: PipeWriter) -> io::Result<Command> {
-    let mut command = Command::new(&child.program);
-    command.args(&child.args).current_dir(folder).env_clear();
+fn command(
+    child: &Child,
+    layout: &Layout,
+    cgroup: Option<&Cgroup>,
+    output: PipeWriter,
+) -> io::Result<Command> {
+    let mut command = Command::new(
+        child.pinned.path_to_run(&child.program, &layout.generated().join("replaced-binaries"))?,
+    );
+    command.arg0(&child.program).args(&child.args).current_dir(layout.root()).env_clear();
     command.envs(child.env.iter().map(|(name, secret)| (name, secret.expose())));
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
 

@@ -23,7 +23,7 @@ impl Services {
         statuses: mpsc::Sender<StatusRequest>,
         log: &mut Log,
     ) -> Result<Self, Error> {
-        let mut services = Self { chores: Chores::new(plan), monitor: None, gateway: None, statuses };
+        let mut services = Self { chores: Chores::new(), monitor: None, gateway: None, statuses };
         services.follow(plan, log).await?;
         Ok(services)
     }

@@ -5,6 +5,8 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
+use time::OffsetDateTime;
+use time::macros::format_description;
 
 /// Replaces `path` with a file that only its owner can read, unless it already is that file.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
@@ -32,9 +34,53 @@ pub fn publish(staged: &Path, path: &Path) -> io::Result<()> {
     sync_folder_of(path)
 }
 
-pub fn remove(path: &Path) -> io::Result<()> {
-    fs_err::remove_file(path)?;
+/// A file, a link or a whole folder.
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    match fs_err::symlink_metadata(path) {
+        Err(error) if [ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) => {
+            return Ok(());
+        }
+        Ok(found) if found.is_dir() => fs_err::remove_dir_all(path)?,
+        _ => fs_err::remove_file(path)?,
+    }
     sync_folder_of(path)
+}
+
+pub fn copy_tree(source: &Path, target: &Path) -> io::Result<()> {
+    mirror(source, target, |source, target| fs_err::copy(source, target).map(drop))
+}
+
+/// Takes no time and no room, unless the two are on different file systems.
+pub fn link_tree(source: &Path, target: &Path) -> io::Result<()> {
+    mirror(source, target, |source, target| {
+        fs_err::hard_link(fs_err::canonicalize(source)?, target)
+            .or_else(|_| fs_err::copy(source, target).map(drop))
+    })
+}
+
+pub fn sync_tree(path: &Path) -> io::Result<()> {
+    mirror(path, path, |_, _| Ok(()))
+}
+
+fn mirror(source: &Path, target: &Path, file: fn(&Path, &Path) -> io::Result<()>) -> io::Result<()> {
+    target.parent().map(create_private_dir).transpose()?;
+    if source.is_dir() {
+        create_private_dir(target)?;
+        for entry in fs_err::read_dir(source)? {
+            let name = entry?.file_name();
+            mirror(&source.join(&name), &target.join(&name), file)?;
+        }
+    } else {
+        file(source, target)?;
+    }
+    fs_err::File::open(target)?.sync_all()?;
+    sync_folder_of(target)
+}
+
+/// The time now, for a name. Names sort by it.
+pub fn timestamp() -> io::Result<String> {
+    let form = format_description!("[year][month][day]T[hour][minute][second].[subsecond digits:3]Z");
+    OffsetDateTime::now_utc().format(form).map_err(io::Error::other)
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {

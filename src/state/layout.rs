@@ -54,12 +54,30 @@ impl Layout {
         self.root.join("migration.json")
     }
 
+    /// There, with the cluster to come, while a restore puts that in place.
+    pub fn restoration(&self) -> PathBuf {
+        self.root.join("restoring")
+    }
+
     pub fn backups(&self) -> PathBuf {
         self.root.join("backups")
     }
 
     pub fn etcd_data(&self) -> PathBuf {
         self.root.join("etcd")
+    }
+
+    /// All that etcd keeps in that folder.
+    pub fn etcd_member(&self) -> PathBuf {
+        self.etcd_data().join("member")
+    }
+
+    pub fn etcd_database(&self) -> PathBuf {
+        self.etcd_member().join("snap/db")
+    }
+
+    pub fn etcd_log(&self) -> PathBuf {
+        self.etcd_member().join("wal")
     }
 
     /// Keys that cannot be made again.

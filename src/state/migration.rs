@@ -2,11 +2,9 @@
 //! until the change is complete; whoever finds the marker can put the copy back.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use time::OffsetDateTime;
-use time::macros::format_description;
 
 use super::{Layout, StateDir, StateError, Stored, files};
 
@@ -24,9 +22,7 @@ impl Migration {
 
     /// etcd must not be running.
     pub fn begin(StateDir { layout, .. }: &StateDir) -> io::Result<Self> {
-        let now = OffsetDateTime::now_utc()
-            .format(format_description!("[year][month][day]T[hour][minute][second].[subsecond digits:3]Z"));
-        let migration = Self { backup: format!("network-{}", now.map_err(io::Error::other)?) };
+        let migration = Self { backup: format!("network-{}", files::timestamp()?) };
         let staged = Layout::new(&layout.backups().join("incomplete"));
         files::create_private_dir(&layout.backups())?;
         files::create_private_dir(staged.root())?;
@@ -49,39 +45,21 @@ impl Migration {
     /// Can be interrupted and repeated. The backup stays until the marker is gone.
     pub fn undo(self, StateDir { layout, .. }: &StateDir) -> io::Result<()> {
         copy_data(&Layout::new(&self.backup(layout)), layout)?;
-        files::remove(&layout.migration())?;
+        files::remove_if_present(&layout.migration())?;
         fs_err::remove_dir_all(self.backup(layout))
     }
 
     pub fn finish(self, state: &StateDir, stored: &Stored) -> io::Result<()> {
         state.store(stored)?;
-        files::remove(&state.layout.migration())
+        files::remove_if_present(&state.layout.migration())
     }
 }
 
 /// Only what is inside `etcd`, since a disk may be mounted on that.
 fn copy_data(from: &Layout, to: &Layout) -> io::Result<()> {
-    let (source, target) = (from.etcd_data().join("member"), to.etcd_data().join("member"));
     // Nothing is deleted for a copy that cannot begin.
-    fs_err::read_dir(&source)?;
-    if target.try_exists()? {
-        fs_err::remove_dir_all(&target)?;
-    }
-    files::create_private_dir(&to.etcd_data())?;
-    copy_tree(&source, &target)?;
-    fs_err::File::open(to.etcd_data())?.sync_all()?;
+    fs_err::read_dir(from.etcd_member())?;
+    files::remove_if_present(&to.etcd_member())?;
+    files::copy_tree(&from.etcd_member(), &to.etcd_member())?;
     files::write(&to.cluster_record(), fs_err::read(from.cluster_record())?)
-}
-
-fn copy_tree(source: &Path, target: &Path) -> io::Result<()> {
-    if source.is_dir() {
-        files::create_private_dir(target)?;
-        for entry in fs_err::read_dir(source)? {
-            let name = entry?.file_name();
-            copy_tree(&source.join(&name), &target.join(&name))?;
-        }
-    } else {
-        fs_err::copy(source, target)?;
-    }
-    fs_err::File::open(target)?.sync_all()
 }

@@ -3,6 +3,8 @@
 pub mod files;
 mod layout;
 mod migration;
+pub mod restoration;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -10,12 +12,13 @@ use std::fs::TryLockError;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use ipnet::IpNet;
 pub use layout::{CONTAINERD_SOCKET, KeyPairPaths, Layout, RUN_DIR};
 pub use migration::Migration;
+use semver::Version;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+pub use stored::{Stored, Versions};
 
+use crate::config::Base;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::origin::Origin;
@@ -67,32 +70,6 @@ impl StateError {
     }
 }
 
-/// What a cluster keeps from its first start, because its data depends on it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", default)]
-pub struct Stored {
-    /// Empty until the API has been ready once.
-    pub service_cidr: Vec<IpNet>,
-    /// Empty until a node has run.
-    pub pod_cidr: Vec<IpNet>,
-    /// Volumes are bound to it, so it must not follow the host's name.
-    pub node_name: Option<String>,
-    /// Whether other ranges are allowed.
-    #[serde(skip)]
-    pub is_being_moved: bool,
-}
-
-impl Stored {
-    /// Takes no lock and changes nothing.
-    pub fn read(layout: &Layout) -> Result<Self, StateError> {
-        check_format(layout)?;
-        if Migration::unfinished(layout)?.is_some() {
-            return Err(StateError::Migrating);
-        }
-        Ok(read_json(layout.cluster_record())?.unwrap_or_default())
-    }
-}
-
 fn read_json<T: DeserializeOwned>(path: PathBuf) -> Result<Option<T>, StateError> {
     let Some(text) = files::read_if_present(&path)? else { return Ok(None) };
     serde_json::from_str(&text).map_err(|error| StateError::Damaged { path, reason: error.to_string() })
@@ -113,11 +90,26 @@ impl StateDir {
         let lock = lock(layout.root())?;
         files::make_private(layout.root())?;
         files::write(&layout.format(), format!("{FORMAT}\n"))?;
+        restoration::finish(&layout)?;
         Ok(Self { layout, _lock: lock })
+    }
+
+    /// The one that the configuration names.
+    pub fn of(Base { state_dir, .. }: &Base) -> Result<Self, Error> {
+        Self::open(Layout::new(&state_dir.value)).map_err(|error| error.explain(&state_dir.origin))
     }
 
     pub fn store(&self, stored: &Stored) -> io::Result<()> {
         files::write(&self.layout.cluster_record(), &serde_json::to_string_pretty(stored)?)
+    }
+
+    /// Leaves the rest of the record as it is, and makes none.
+    pub fn store_etcd_version(&self, version: Option<&Version>) -> io::Result<()> {
+        let stored = read_json::<Stored>(self.layout.cluster_record()).map_err(io::Error::other)?;
+        stored.map_or(Ok(()), |mut stored| {
+            stored.versions.etcd = version.cloned();
+            self.store(&stored)
+        })
     }
 
     /// Leaves the cause of a failed start for `status` to show, or clears it. The same text goes to

@@ -1,6 +1,8 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
+use ipnet::IpNet;
+
 use super::*;
 
 fn names(layout: &Layout) -> Vec<String> {
@@ -75,4 +77,40 @@ fn a_write_replaces_the_file_whole_and_keeps_it_private() {
     files::write(&path, "new").unwrap();
     let after = fs::metadata(&path).unwrap();
     assert_eq!((after.ino(), after.mode() & 0o777), (inode, 0o600));
+}
+
+fn fill(layout: &Layout, mark: &str) {
+    for path in [layout.etcd_database(), layout.pki().join(mark), layout.cluster_record()] {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, mark).unwrap();
+    }
+}
+
+fn holds(layout: &Layout, mark: &str) -> bool {
+    let files = [layout.etcd_database(), layout.pki().join(mark), layout.cluster_record()];
+    files.iter().all(|path| fs::read_to_string(path).unwrap() == mark)
+        && layout.pki().read_dir().unwrap().count() == 1
+}
+
+#[test]
+fn a_restore_that_was_cut_short_is_finished_or_has_not_begun() {
+    for has_begun in [false, true] {
+        let folder = tempfile::tempdir().unwrap();
+        let layout = StateDir::open(Layout::new(folder.path())).unwrap().layout;
+        fill(&layout, "old");
+        fill(&Layout::new(&layout.backups().join("replaced.new")), "old");
+        if has_begun {
+            fill(&Layout::new(&layout.restoration()), "new");
+            fs::remove_dir_all(layout.etcd_member()).unwrap();
+        }
+        StateDir::open(layout.clone()).unwrap();
+        assert!(holds(&layout, if has_begun { "new" } else { "old" }));
+        assert_eq!(names(&layout), ["backups", "cluster.json", "etcd", "format", "lock", "pki"]);
+        let kept = layout
+            .backups()
+            .read_dir()
+            .unwrap()
+            .map(|kept| holds(&Layout::new(&kept.unwrap().path()), "old"));
+        assert_eq!(Vec::from_iter(kept), Vec::from_iter(has_begun.then_some(true)));
+    }
 }

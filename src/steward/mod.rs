@@ -1,6 +1,7 @@
 //! Keeps a running cluster in step with its files, its host's addresses and the clock. Each of these
 //! leads to the same thing: a plan, and a switch to it that restarts only what differs.
 
+pub mod custody;
 mod reload;
 mod watch;
 
@@ -144,11 +145,16 @@ impl Steward<'_> {
         let addresses: Vec<_> = network.addresses.iter().map(ToString::to_string).collect();
         self.log.info(format!("this host's addresses are now [{}]", addresses.join(", ")));
         self.current.facts.network = network;
+        self.plan_again().map(|()| true)
+    }
+
+    /// After a change of the facts.
+    fn plan_again(&mut self) -> Result<(), Error> {
         let loaded = self.current.sources.load()?;
         let mut plan = Plan::new(&loaded.config, &self.current.facts, &self.current.plan.to_store)?;
         plan.warnings.extend(loaded.problems);
         self.current.plan = Rc::new(plan);
-        Ok(true)
+        Ok(())
     }
 
     fn annotate(&self) {

@@ -6,12 +6,15 @@ use std::rc::Rc;
 use tokio::sync::oneshot;
 
 use super::{Basis, Steward};
+use crate::backup::{self, upgrade};
 use crate::component::Component;
-use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::host::Facts;
 use crate::pki::Occasion;
 use crate::preflight::{self, Running};
 use crate::runtime::control::Reloaded;
+use crate::state::Stored;
+use crate::systemd::notify::Notifier;
 
 impl Steward<'_> {
     pub(super) async fn reload(&mut self, reply: Option<oneshot::Sender<Reloaded>>) {
@@ -43,9 +46,12 @@ impl Steward<'_> {
     }
 
     async fn apply_files(&mut self) -> Result<BTreeSet<Component>, Error> {
-        let next = self.examine(true).await.map_err(|error| with_note(error, "nothing was changed"))?;
+        let unchanged = |error: Error| error.with_note("nothing was changed");
+        let next = self.examine(true).await.map_err(unchanged)?;
         next.plan.warnings.iter().for_each(|warning| self.log.diagnostic(warning));
-        let cause = match self.switch(&next.plan, Occasion::Reload).await {
+        let backup = upgrade::before_reload(&self.current.plan, &next.plan, &mut self.log);
+        let backup = Notifier::SERVICE.extend_timeout_during(backup).await.map_err(unchanged)?;
+        let mut cause = match self.switch(&next.plan, Occasion::Reload).await {
             Ok(restarts) => {
                 self.current = next;
                 return Ok(restarts);
@@ -53,21 +59,38 @@ impl Steward<'_> {
             Err(cause) => cause,
         };
         self.log.warning("the new configuration does not work; going back to the last one that did");
-        Err(match self.enforce().await {
-            Ok(_) => with_note(cause, "the cluster is back on the last configuration that worked"),
-            Err(error) => with_note(cause, &format!("going back has failed too: {}", error.summary())),
+        let upgraded = self.keep_upgrades(next.facts);
+        if let (Ok(Some(upgraded)), Some(backup)) = (&upgraded, backup) {
+            let undo =
+                format!("with the old version installed, {} undoes it", backup::restore_command(&backup));
+            cause = cause.with_note(&format!("the change of {upgraded} stays; {undo}"));
+        }
+        let way_back = async {
+            upgraded?;
+            self.enforce().await
+        };
+        Err(match way_back.await {
+            Ok(_) => cause.with_note("the cluster is back on the last configuration that worked"),
+            Err(error) => cause.with_note(&format!("going back has failed too: {}", error.summary())),
         })
     }
-}
 
-fn with_note(error: Error, note: &str) -> Error {
-    match error {
-        Error::Failed(diagnostic) => Error::Failed(diagnostic.note(note)),
-        Error::Refused(mut diagnostics) => {
-            let last =
-                diagnostics.iter().rposition(Diagnostic::is_error).map(|last| diagnostics.remove(last));
-            diagnostics.extend(last.map(|last| last.note(note)));
-            Error::Refused(diagnostics)
+    /// A new etcd or apiserver that has been ready has changed the data, so there is no way back from it.
+    /// Returns the change in words, if there is one.
+    fn keep_upgrades(&mut self, mut tried: Facts) -> Result<Option<String>, Error> {
+        let (old, data) = (
+            self.current.plan.to_store.versions.clone(),
+            Stored::read(&self.state.layout).map_err(Error::failed)?.versions,
+        );
+        for (component, old, data) in [
+            (Component::Etcd, &old.etcd, &data.etcd),
+            (Component::ApiServer, &old.kubernetes, &data.kubernetes),
+        ] {
+            if old.as_ref().zip(data.as_ref()).is_some_and(|(old, data)| data.minor > old.minor) {
+                self.current.facts.programs.extend(tried.programs.remove_entry(&component));
+            }
         }
+        self.plan_again()?;
+        Ok(old.change_to(&self.current.plan.to_store.versions))
     }
 }

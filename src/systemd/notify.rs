@@ -32,6 +32,17 @@ impl Notifier {
         self.send(NotifyState::ExtendTimeoutUsec(more.as_micros().try_into().unwrap_or(u32::MAX)));
     }
 
+    /// For work that takes as long as the data is large.
+    pub async fn extend_timeout_during<T>(self, work: impl Future<Output = T>) -> T {
+        let (mut work, step) = (std::pin::pin!(work), Duration::from_secs(5));
+        loop {
+            self.extend_timeout(step);
+            if let Ok(result) = tokio::time::timeout(step, &mut work).await {
+                return result;
+            }
+        }
+    }
+
     pub fn stopping(self) {
         self.send(NotifyState::Stopping);
     }

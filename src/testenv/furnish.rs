@@ -13,16 +13,13 @@ use crate::cluster::{Api, describe, raw, roles};
 use crate::component::Component;
 use crate::error::Error;
 use crate::host::cache::Cache;
-use crate::plan::{Check, Plan};
+use crate::plan::Plan;
 use crate::runtime::remote::Started;
 
 pub async fn prepare(plan: &Plan, order: &Order, cache: &Cache, started: Started) -> Result<(), Error> {
     let key = ("seeds", order.programs.get(&Component::ApiServer), &order.settings, &order.files);
     // With a manifests folder, the user's roles would be harvested too.
-    let etcd = match plan.child(Component::Etcd).map(|etcd| &etcd.probe.ready) {
-        Some(Check::Https(etcd, _)) if plan.addons.manifests.is_none() => Some(etcd),
-        _ => None,
-    };
+    let etcd = plan.addons.manifests.is_none().then_some(&plan.etcd);
     let is_seeded = match etcd.zip(cache.get::<Seeds>(&key)) {
         Some((etcd, seeds)) => seeds.plant(etcd).await.is_ok(),
         None => false,

@@ -119,9 +119,9 @@ async fn live(
     };
     let companion = async |remote| {
         tokio::select! {
-        result = serve(remote) => result,
-                   _ = stopped => Ok(()),
-               }
+            result = serve(remote) => result,
+            _ = stopped => Ok(()),
+        }
     };
     let result = runtime::run(&plan, &state, &mut log, &mut Signals::none(), began, companion).await;
     log.flush();

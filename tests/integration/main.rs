@@ -1,8 +1,10 @@
 //! Tests of the `localkube` program on the real components. `tests/run` gets what they need.
 
+mod backup;
 mod certificates;
 mod check;
 mod commands;
+mod etcd;
 mod gateway;
 mod install;
 mod limits;
@@ -14,4 +16,5 @@ mod service;
 mod supervision;
 mod support;
 mod testenv;
+mod upgrade;
 mod versions;

@@ -2,7 +2,6 @@
 
 use std::process::Stdio;
 
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -17,10 +16,6 @@ fn service(name: &str, spec: Value) -> Value {
     service["spec"]["ports"] = json!([{ "port": 80 }]);
     service["spec"]["selector"] = json!({ "app": name });
     service
-}
-
-fn stop(cluster: &mut Cluster) {
-    assert_eq!(cluster.end(Signal::SIGTERM), Some(0));
 }
 
 /// Run for each version by `versions`.
@@ -43,7 +38,7 @@ pub fn moves_every_kind_of_service(kubernetes: &str) {
     let before = services(&cluster);
     cluster.configure("network.service-cidr = \"10.10.240.0/29\"");
     assert_has(&cluster.localkube(&["migrate-network"]).fails(1), &["in use by another localkube"]);
-    stop(&mut cluster);
+    cluster.stop();
     assert_has(&cluster.localkube(&["run"]).fails(78), &["10-test.toml:1", "localkube migrate-network"]);
 
     let told = cluster.localkube(&["migrate-network"]).ok();
@@ -87,7 +82,7 @@ fn a_run_that_fails_or_is_killed_loses_nothing() {
         cluster.create(&service(&format!("s{number}"), json!({})));
     }
     let before = services(&cluster);
-    stop(&mut cluster);
+    cluster.stop();
 
     cluster.configure("network.service-cidr = \"10.10.240.0/29\"");
     assert_has(
@@ -123,7 +118,7 @@ fn a_run_that_fails_or_is_killed_loses_nothing() {
     cluster.configure("");
     cluster.start();
     assert_eq!(services(&cluster), before);
-    stop(&mut cluster);
+    cluster.stop();
 
     cluster.configure("network.service-cidr = \"10.10.240.0/24\"");
     interrupt(&cluster);

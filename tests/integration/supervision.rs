@@ -180,21 +180,3 @@ fn without_the_default_service_account_the_cluster_is_not_ready() {
     cluster.kubectl("create serviceaccount default").ok();
     cluster.await_status("it is ready", |status| status["state"] == "ready");
 }
-
-#[test]
-fn a_full_etcd_is_reported_and_does_not_keep_the_cluster_from_starting() {
-    let mut cluster = Cluster::of(NEWEST, "3.4");
-    cluster.configure("etcd.args.quota-backend-bytes = 4000000");
-    cluster.start();
-    let value = "x".repeat(100_000);
-    wait_until("etcd is full", || {
-        cluster.etcdctl("apiserver-etcd-client", &["put", "filler", &value]).code != Some(0)
-    });
-    cluster.end(Signal::SIGTERM);
-
-    cluster.start();
-    cluster.await_status("the alarm shows", |status| {
-        status["problems"].to_string().contains("space quota is reached")
-    });
-    cluster.kubectl("get namespaces").ok();
-}

@@ -41,7 +41,7 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         probe: Probe {
             live: Some(Check::Https(access.clone(), "/livez?exclude=etcd")),
             awaits: cluster.api.plain.as_ref().map(|plain| Check::Http(plain.endpoint(), "/readyz")),
-            ready: Check::Https(access, "/readyz"),
+            ..Probe::new(Check::Https(access, "/readyz"))
         },
         stop_timeout,
         // The first comes at every start; the others while it races itself to fill an empty store.

@@ -1,6 +1,7 @@
 //! etcd: one member, on loopback, with mutual TLS.
 
 use std::num::NonZeroU16;
+use std::path::Path;
 
 use super::OWN_PKI;
 use crate::config::{BindAddress, FromValue};
@@ -69,12 +70,12 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         flags.default("logger", "zap");
     }
 
-    let access =
-        draft.probe_access(clients, Leaf::client("localkube-etcd-client", Authority::Etcd, "localkube"));
-    Supervision {
-        listeners: [vec![clients.clone(), peers], metrics].concat(),
-        ..draft.supervision(Probe::new(Check::Https(access, "/health?exclude=NOSPACE")))
-    }
+    let access = draft.probe_access(clients, Leaf::daemon_at_etcd());
+    let probe = Probe {
+        defragments_in: cluster.layout.etcd_database().parent().map(Path::to_owned),
+        ..Probe::new(Check::Https(access, "/health?exclude=NOSPACE"))
+    };
+    Supervision { listeners: [vec![clients.clone(), peers], metrics].concat(), ..draft.supervision(probe) }
 }
 
 fn metrics_listeners(draft: &mut Draft) -> Vec<Listener> {

@@ -9,6 +9,7 @@ use crate::host::{Help, Program};
 
 mod listeners;
 mod node;
+mod versions;
 
 /// Of a control plane alone.
 fn facts(kubernetes_minor: u64, help: &str) -> Facts {
@@ -35,6 +36,7 @@ fn facts(kubernetes_minor: u64, help: &str) -> Facts {
 fn program(component: Component, version: Version, help: &str) -> Program {
     Program {
         path: format!("/bin/{component}").into(),
+        pinned: Default::default(),
         version,
         help: Help::parse(help),
         unknown_flags: Default::default(),

@@ -3,12 +3,14 @@
 mod addons;
 mod changes;
 mod diagnosis;
+mod faults;
 mod hosts;
 mod lifecycle;
 mod listeners;
 mod ranges;
 mod reset;
 mod runtimes;
+mod upgrade;
 mod workloads;
 
 use crate::support::*;

@@ -185,6 +185,20 @@ impl Cluster {
         self.daemon.take().unwrap().wait().unwrap().code()
     }
 
+    #[track_caller]
+    pub fn stop(&mut self) {
+        assert_eq!(self.end(Signal::SIGTERM), Some(0));
+    }
+
+    /// The paths of those whose names begin so, oldest first.
+    pub fn backups(&self, prefix: &str) -> Vec<String> {
+        let entries = self.path("state/backups").read_dir().into_iter().flatten().flatten();
+        let named = entries.filter(|entry| entry.file_name().to_str().unwrap().starts_with(prefix));
+        let mut paths: Vec<_> = named.map(|entry| entry.path().display().to_string()).collect();
+        paths.sort();
+        paths
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
     }

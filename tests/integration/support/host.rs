@@ -62,10 +62,15 @@ impl Host {
         self.sh(&format!("{link}; {} --components /var/empty --no-start", Self::INSTALL)).ok();
     }
 
-    pub fn tool(&self, verb: &str, args: &[&str]) -> Outcome {
+    pub fn command(&self, verb: &str, args: &[&str]) -> Command {
         let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
         command.arg(format!("LOCALKUBE_TEST_CACHE={}", cached("").display()));
-        Outcome::of(command.arg(source("tests/tools/testhost")).args([verb, &self.name]).args(args))
+        command.arg(source("tests/tools/testhost")).args([verb, &self.name]).args(args);
+        command
+    }
+
+    pub fn tool(&self, verb: &str, args: &[&str]) -> Outcome {
+        Outcome::of(&mut self.command(verb, args))
     }
 
     pub fn put(&self, from: &Path, to: &str) {

@@ -1,0 +1,56 @@
+//! Takes a snapshot of a stopped cluster. Its last writes may be only in etcd's log, so etcd is run
+//! on a copy of the data, as a throwaway plan of that one component.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Instant;
+
+use semver::Version;
+
+use crate::component::Component;
+use crate::config::{Config, Sources, Throwaway, Value};
+use crate::error::Error;
+use crate::etcd::snapshot;
+use crate::host::Facts;
+use crate::host::ports::Reservation;
+use crate::pki::Occasion;
+use crate::plan::Plan;
+use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
+use crate::state::{Layout, StateDir, Stored, files};
+
+/// Returns false, and does nothing, if `etcd` is of another minor version than the data and would convert it.
+pub async fn snapshot(
+    data: &Layout,
+    version: Option<&Version>,
+    etcd: &Path,
+    workplace: Layout,
+    to: &Path,
+) -> Result<bool, Error> {
+    let (clients, peers) = (Reservation::new()?, Reservation::new()?);
+    let sources = Sources::default().with_default_state_dir(workplace.root()).with([
+        ("", "role", "control-plane".into()),
+        ("etcd", "port", Value::Integer(clients.port.get().into())),
+        ("etcd", "peer-port", Value::Integer(peers.port.get().into())),
+        ("etcd.args", "quota-backend-bytes", Value::Integer(-1)),
+    ]);
+    let throwaway = Some(Throwaway { programs: [(Component::Etcd, etcd.to_owned())].into() });
+    let config = Config { throwaway, ..sources.load()?.config };
+    let plan = Plan::new(&config, &Facts::gather(&config, &Default::default()).await?, &Stored::default())?;
+    let installed = plan.to_store.versions.etcd.as_ref();
+    if version.zip(installed).is_some_and(|(data, installed)| data.minor != installed.minor) {
+        return Ok(false);
+    }
+
+    // It gets keys of its own, which are made only for a folder with no data.
+    let state = StateDir::open(workplace).map_err(Error::failed)?;
+    runtime::write_files(&plan, &state, Occasion::Start)?;
+    files::copy_tree(&data.etcd_member(), &state.layout.etcd_member())?;
+    let plan = Rc::new(plan);
+    let work = async |Remote { started, .. }| {
+        started.await.map_err(Error::failed)?;
+        snapshot::download(&plan.etcd, to).await.map_err(super::no_snapshot)
+    };
+    runtime::run(&plan, &state, &mut Log::discarding(), &mut Signals::none(), Instant::now(), work).await?;
+    fs_err::remove_dir_all(state.layout.root())?;
+    Ok(true)
+}

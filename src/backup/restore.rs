@@ -1,0 +1,97 @@
+//! Puts the cluster of an archive in the place of the one in the state folder. All that can fail is
+//! done first, beside the running cluster.
+
+use std::path::Path;
+
+use bytesize::ByteSize;
+use time::OffsetDateTime;
+
+use super::archive::{self, ArchiveError, Manifest};
+use super::scratch::Scratch;
+use crate::component::Component;
+use crate::config::Sources;
+use crate::diagnostic::Diagnostic;
+use crate::error::{Error, refuse_errors};
+use crate::etcd::snapshot::Restorer;
+use crate::host::resources;
+use crate::outage::{self, Outage};
+use crate::plan::Plan;
+use crate::state::{self, Layout, StateDir, Stored, restoration};
+use crate::systemd::manager::Manager;
+use crate::{node, preflight};
+
+/// `service` is the manager, if `localkube.service` runs on this state folder. `tell` gets each step.
+pub async fn restore(
+    sources: &Sources,
+    file: &Path,
+    service: Option<&Manager>,
+    tell: impl Fn(String),
+) -> Result<(), Error> {
+    let config = sources.load()?.config;
+    let (base, layout) = (&config.base, Layout::new(&config.base.state_dir.value));
+    let unusable =
+        |error| Error::failed(format!("{} {error}", file.display())).with_note("nothing was changed");
+    let Manifest { cluster, created, snapshot_bytes, .. } = archive::read(file, None).map_err(unusable)?;
+    state::check_format(&layout).map_err(|error| error.explain(&base.state_dir.origin))?;
+    outage::refuse_data_elsewhere(&config)?;
+    let any_ranges = Stored { is_being_moved: true, ..cluster.clone() };
+    let about_the_backup = |error: Error| error.with_note("nothing was restored");
+    let (plan, _) =
+        preflight::examine(sources, |_, _| Ok(any_ranges), None).await.map_err(about_the_backup)?;
+    refuse_errors(other_ranges(&plan, &cluster))?;
+    let etcd = plan.child(Component::Etcd).ok_or_else(|| Error::failed("this host runs no etcd"))?;
+    let restorer = Restorer::find(etcd, &base.bin_dirs.value).await?;
+
+    if !layout.format().exists() {
+        StateDir::of(base)?;
+    }
+    resources::require_room(layout.root(), ByteSize(snapshot_bytes.saturating_mul(2)))?;
+    let scratch = Scratch::within(layout.root())?;
+    let staged =
+        StateDir::open(Layout::new(&scratch.layout().root().join("cluster"))).map_err(Error::failed)?;
+    archive::read(file, Some(&staged.layout)).map_err(unusable)?;
+    super::verify(&staged.layout).map_err(ArchiveError::Damaged).map_err(unusable)?;
+    let age = (OffsetDateTime::now_utc() - created).try_into().unwrap_or_default();
+    let snapshot = archive::snapshot(&staged.layout);
+    restorer.restore(&snapshot, &staged.layout.etcd_data(), age).await?;
+    fs_err::remove_file(snapshot)?;
+    staged.store(&cluster)?;
+    tell(format!(
+        "checked {}, which is from {} {} UTC",
+        file.display(),
+        created.date(),
+        created.time().to_string().trim_end_matches(".0")
+    ));
+
+    let outage = Outage::begin(service).await?;
+    let state = StateDir::of(base)?;
+    // They belong to the cluster that goes, and hold its tokens.
+    node::vacate(&plan, &base.bin_dirs.value).await?;
+    if let Some(replaced) = restoration::replace(&state, staged)? {
+        tell(format!("what it replaces is kept in {}", replaced.display()));
+    }
+    drop((scratch, state));
+    tell(format!("restored the cluster in {}, without the data in its volumes", layout.root().display()));
+    tell(
+        if outage.end().await? { "the cluster is ready" } else { "the cluster is stopped; start it" }
+            .to_owned(),
+    );
+    Ok(())
+}
+
+fn other_ranges(plan: &Plan, backup: &Stored) -> Vec<Diagnostic> {
+    let network = &plan.cluster.network;
+    let ranges =
+        [("service", &network.services, &backup.service_cidr), ("pod", &network.pods, &backup.pod_cidr)];
+    let differing = ranges.into_iter().filter(|(_, set, had)| !had.is_empty() && !set.value.is(had));
+    differing
+        .map(|(kind, set, had)| {
+            Diagnostic::error(format!("the cluster in the backup has another {kind} range"))
+                .at(&set.origin, format!("this is {}", set.value))
+                .help(format!(
+                    "set `network.{kind}-cidr = {}`; `localkube migrate-network` can move it afterwards",
+                    serde_json::json!(had)
+                ))
+        })
+        .collect()
+}

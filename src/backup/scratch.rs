@@ -1,0 +1,49 @@
+//! A private folder for a backup or a restore in the making, on the file system of its result. It is
+//! locked like a state folder, so whoever can take the lock knows that it is litter.
+
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use crate::state::{Layout, StateDir};
+
+const PREFIX: &str = ".localkube-incomplete-";
+
+/// Deleted when this is dropped.
+pub struct Scratch {
+    _folder: TempDir,
+    state: StateDir,
+}
+
+impl Scratch {
+    pub fn within(parent: &Path) -> io::Result<Self> {
+        sweep(parent);
+        let private = PermissionsExt::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?;
+        let state = StateDir::open(Layout::new(folder.path())).map_err(io::Error::other)?;
+        Ok(Self { _folder: folder, state })
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.state.layout
+    }
+}
+
+/// Deletes this user's folders whose owners have died.
+pub fn sweep(parent: &Path) {
+    for entry in parent.read_dir().into_iter().flatten().flatten() {
+        let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry
+                .metadata()
+                .is_ok_and(|found| found.is_dir() && found.uid() == nix::unistd::geteuid().as_raw());
+        // The format is written under the lock, so a folder that has only just been made is passed over.
+        if is_ours
+            && Layout::new(&entry.path()).format().exists()
+            && let Ok(_lock) = crate::state::lock(&entry.path())
+        {
+            let _ = fs_err::remove_dir_all(entry.path());
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Writes one archive. It gets its name only when it has been read back and found whole.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+
+use super::archive;
+use super::scratch::Scratch;
+use super::{replay, verify};
+use crate::component::Component;
+use crate::config::Base;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::etcd::{damage, snapshot};
+use crate::host::{folder, locate, resources};
+use crate::plan::identity::Access;
+use crate::runtime::{block_on, control};
+use crate::state::{Layout, StateDir, StateError, Stored, files};
+use crate::status::ComponentState;
+
+/// For an etcd that is starting, or a command that holds the state folder.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub enum Source {
+    Live(Access),
+    /// With the etcd that is installed, if one is. The caller holds the folder's lock.
+    Stopped(Option<PathBuf>),
+}
+
+/// Of the cluster as it is found, running or stopped. Returns warnings.
+pub fn take_as_found(base: &Base, to: &Path) -> Result<Vec<Diagnostic>, Error> {
+    let (layout, began) = (Layout::new(&base.state_dir.value), Instant::now());
+    let explain = |error: StateError| error.explain(&base.state_dir.origin);
+    if !layout.restoration().exists() && !Stored::read(&layout).map_err(explain)?.has_data() {
+        return Err(Error::failed(format!("no cluster has been started in {}", layout.root().display())));
+    }
+    let size =
+        fs_err::metadata(to).map_or(0, |present| if present.is_file() { present.len() } else { u64::MAX });
+    if size > 0 && archive::read(to, None).is_err() {
+        let diagnostic = Diagnostic::error(format!("{} exists, and is not a backup", to.display()));
+        return Err(Error::Failed(diagnostic.help("name a new file, such as cluster.tar.gz")));
+    }
+    loop {
+        let obstacle = match StateDir::open(layout.clone()) {
+            Ok(_held) => {
+                return take(
+                    &layout,
+                    &Source::Stopped(locate(Component::Etcd.program(), &base.bin_dirs.value).ok()),
+                    to,
+                );
+            }
+            Err(locked @ StateError::Locked { .. }) => match control::ask_status(&layout)? {
+                None => explain(locked),
+                Some(status) => {
+                    let older = || Error::failed("an older localkube is running; restart the service first");
+                    let server = status.etcd.ok_or_else(older)?;
+                    if status
+                        .components
+                        .get(Component::Etcd.key())
+                        .is_some_and(|etcd| etcd.state == ComponentState::Ready)
+                    {
+                        return take(&layout, &Source::Live(Access::to_etcd(&layout, server)), to);
+                    }
+                    let diagnostic = Diagnostic::error("etcd is not ready").note(status.summary);
+                    Error::Failed(diagnostic.help("stop the service, and back up the stopped cluster"))
+                }
+            },
+            Err(error) => return Err(explain(error)),
+        };
+        if began.elapsed() > PATIENCE {
+            return Err(obstacle);
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// The same on a thread of its own, which a daemon that stops does not wait for.
+pub async fn take_aside(layout: Layout, source: Source, to: PathBuf) -> Result<Vec<Diagnostic>, Error> {
+    let (tell, told) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name("backup".to_owned()).spawn(move || {
+        let prepared = to.parent().map(files::create_private_dir).transpose();
+        tell.send(prepared.map_err(Error::from).and_then(|_| take(&layout, &source, &to)))
+    })?;
+    told.await.map_err(Error::failed)?
+}
+
+fn take(layout: &Layout, source: &Source, to: &Path) -> Result<Vec<Diagnostic>, Error> {
+    let parent = to.parent().filter(|parent| parent.is_dir());
+    let parent =
+        parent.ok_or_else(|| Error::failed(format!("the folder of {} does not exist", to.display())))?;
+    // The snapshot, and then either the archive or the copy that the snapshot is taken from.
+    let database = fs_err::metadata(layout.etcd_database()).map_or(0, |database| database.len());
+    resources::require_room(parent, ByteSize(database.saturating_mul(2)))?;
+    let scratch = Scratch::within(parent)?;
+    let (contents, mut warnings) = (scratch.layout(), Vec::new());
+    let snapshot = archive::snapshot(contents);
+    match source {
+        Source::Live(etcd) => {
+            block_on(async { snapshot::download(etcd, &snapshot).await.map_err(super::no_snapshot) })?
+        }
+        Source::Stopped(etcd) => {
+            warnings.extend(snapshot_stopped(layout, etcd.as_deref(), contents, &snapshot)?)
+        }
+    }
+
+    // After the snapshot, so that the versions are no older than the data.
+    let mut cluster = Stored { backed_up_for: None, ..Stored::read(layout).map_err(Error::failed)? };
+    files::create_private_dir(&contents.pki())?;
+    for key in folder::list(&layout.pki(), |name| !name.ends_with(".new"))? {
+        fs_err::copy(&key.path, contents.pki().join(key.path.file_name().unwrap_or_default()))?;
+    }
+    let found = verify(contents).map_err(|fault| {
+        Error::failed(format!("the cluster in {} cannot be backed up: {fault}", layout.root().display()))
+    })?;
+    cluster.versions.learn_etcd(found.version);
+
+    let staged = contents.root().join("archive");
+    archive::write(contents, cluster, &staged)?;
+    archive::read(&staged, None)
+        .map_err(|error| Error::failed(format!("the archive just written {error}")))?;
+    files::publish(&staged, to)?;
+    Ok(warnings)
+}
+
+fn snapshot_stopped(
+    layout: &Layout,
+    etcd: Option<&Path>,
+    contents: &Layout,
+    to: &Path,
+) -> Result<Option<Diagnostic>, Error> {
+    let version = damage::examine(layout, false).map_err(Error::Failed)?.and_then(|found| found.version);
+    let workplace = Layout::new(&contents.root().join("replay"));
+    if let Some(etcd) = etcd.filter(|_| layout.etcd_log().exists())
+        && block_on(replay::snapshot(layout, version.as_ref(), etcd, workplace, to))?
+    {
+        return Ok(None);
+    }
+    snapshot::copy_database(&layout.etcd_database(), to)?;
+    let warning =
+        Diagnostic::warning("if etcd did not stop cleanly, the backup lacks its last tenth of a second");
+    Ok(Some(warning.note("that is in etcd's log, which is read only from the state folder and by an etcd of the data's minor version")))
+}

@@ -1,0 +1,136 @@
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use super::*;
+
+const FORMAT_1: &[u8] = include_bytes!("../../tests/formats/1/backup.tar.gz");
+
+fn saved(bytes: &[u8]) -> (TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("archive");
+    fs::write(&path, bytes).unwrap();
+    (folder, path)
+}
+
+fn unpacked() -> (TempDir, Layout) {
+    let (folder, path) = saved(FORMAT_1);
+    let layout = Layout::new(folder.path());
+    archive::read(&path, Some(&layout)).unwrap();
+    (folder, layout)
+}
+
+fn complaint(bytes: &[u8]) -> String {
+    archive::read(&saved(bytes).1, None).unwrap_err().to_string()
+}
+
+fn repacked(edit: impl FnOnce(&mut Vec<(String, Vec<u8>)>)) -> Vec<u8> {
+    let mut files = Vec::new();
+    for mut entry in tar::Archive::new(flate2::read::GzDecoder::new(FORMAT_1)).entries().unwrap().flatten() {
+        files.push((entry.path().unwrap().display().to_string(), Vec::new()));
+        std::io::copy(&mut entry, &mut files.last_mut().unwrap().1).unwrap();
+    }
+    edit(&mut files);
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
+    for (name, contents) in files {
+        // By hand, since the crate refuses to write a name that leads outside.
+        let mut header = tar::Header::new_old();
+        (&mut header.as_old_mut().name[..]).write_all(name.as_bytes()).unwrap();
+        header.set_size(contents.len() as u64);
+        header.set_cksum();
+        archive.append(&header, contents.as_slice()).unwrap();
+    }
+    archive.into_inner().unwrap().finish().unwrap()
+}
+
+#[test]
+fn an_archive_is_read_also_when_it_has_been_packed_again() {
+    let (_folder, contents) = unpacked();
+    assert_eq!(verify(&contents).unwrap().version, Some(semver::Version::new(3, 5, 0)));
+    let again = repacked(|files| {
+        files.reverse();
+        files.iter_mut().for_each(|(name, _)| name.insert_str(0, "./"));
+    });
+    assert!(archive::read(&saved(&again).1, None).unwrap().cluster.has_data());
+}
+
+#[test]
+fn what_is_wrong_with_an_archive_is_named() {
+    let snapshot = fs::read(archive::snapshot(&unpacked().1)).unwrap();
+    for (bytes, words) in [
+        (Vec::new(), "is not a localkube backup"),
+        (snapshot, "not compressed with gzip"),
+        (FORMAT_1[..FORMAT_1.len() - 3].to_vec(), "cut off"),
+        (repacked(|files| drop(files.remove(0))), "no manifest"),
+        (repacked(|files| drop(files.pop())), "snapshot.db is not what the manifest says"),
+        (repacked(|files| files[1].1.push(0)), "pki/ca.crt is not what the manifest says"),
+        (repacked(|files| files[1].1.resize(2 << 20, 0)), "larger than 1 MiB"),
+        (repacked(|files| files[1].0 = "pki/../../elsewhere".to_owned()), "holds other files"),
+        (
+            repacked(|files| files[0].1 = br#"{"format": 2}"#.to_vec()),
+            "format 2, written by a newer localkube",
+        ),
+    ] {
+        assert!(complaint(&bytes).contains(words), "{words}: {}", complaint(&bytes));
+    }
+}
+
+#[test]
+fn a_broken_tree_or_a_lost_key_fails_the_verification() {
+    let (_folder, contents) = unpacked();
+    let (path, whole) = (archive::snapshot(&contents), fs::read(archive::snapshot(&contents)).unwrap());
+    let zeroed = |range: std::ops::Range<usize>| {
+        let mut bytes = whole.clone();
+        bytes[range].fill(0);
+        bytes
+    };
+    for (bytes, words) in [
+        (Vec::new(), "it is empty"),
+        (whole[..50_000].to_vec(), "cut off after 50000"),
+        (zeroed(0..8192), "no valid header"),
+        (zeroed(100_000..200_000), "is broken"),
+    ] {
+        fs::write(&path, bytes).unwrap();
+        assert!(verify(&contents).unwrap_err().contains(words), "{words}");
+    }
+    // A snapshot's second header is the older, and either will do.
+    for torn in [0..4096, 4096..8192] {
+        fs::write(&path, zeroed(torn)).unwrap();
+        verify(&contents).unwrap();
+    }
+    fs::remove_file(contents.pki().join("encryption.key")).unwrap();
+    assert_eq!(verify(&contents).unwrap_err(), "pki/encryption.key is missing");
+}
+
+#[test]
+fn only_the_scratch_of_a_dead_owner_is_swept() {
+    let parent = tempfile::tempdir().unwrap();
+    let (alive, dead) =
+        (scratch::Scratch::within(parent.path()).unwrap(), parent.path().join(".localkube-incomplete-x"));
+    drop(crate::state::StateDir::open(Layout::new(&dead)).unwrap());
+    sweep(parent.path());
+    assert_eq!((alive.layout().root().exists(), dead.exists()), (true, false));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(64))]
+
+    #[test]
+    fn no_changed_byte_of_an_archive_goes_unnoticed(at in 10..FORMAT_1.len() - 16, change in 1..=255_u8) {
+        let mut bytes = FORMAT_1.to_vec();
+        bytes[at] ^= change;
+        prop_assert!(!complaint(&bytes).contains("cannot be read"));
+    }
+
+    #[test]
+    fn any_database_gets_a_verdict(changes in prop::collection::vec((2..72_usize, 0..48_usize, any::<u8>()), 1..8)) {
+        let (_folder, contents) = unpacked();
+        let mut bytes = fs::read(archive::snapshot(&contents)).unwrap();
+        changes.into_iter().for_each(|(page, at, byte)| bytes[page * 4096 + at] = byte);
+        fs::write(archive::snapshot(&contents), bytes).unwrap();
+        prop_assert!(!matches!(database::inspect(&archive::snapshot(&contents)), Err(database::Fault::Io(_))));
+    }
+}

@@ -1,0 +1,63 @@
+//! The backup that comes before other versions of etcd or Kubernetes see the data.
+
+use std::path::PathBuf;
+
+use super::EXTENSION;
+use super::take::{Source, take_aside};
+use crate::component::Component;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::plan::Plan;
+use crate::runtime::logs::Log;
+use crate::state::{StateDir, Stored, files};
+
+pub const PREFIX: &str = "upgrade-";
+
+/// `next` is of a reload. Returns the archive, if one was called for.
+pub async fn before_reload(running: &Plan, next: &Plan, log: &mut Log) -> Result<Option<PathBuf>, Error> {
+    let Some(change) = running.to_store.versions.change_to(&next.to_store.versions) else { return Ok(None) };
+    take(next, Source::Live(running.etcd.clone()), &change, log).await.map(Some)
+}
+
+/// A start that keeps failing takes one backup, and not one for each attempt.
+pub async fn before_start(
+    state: &StateDir,
+    stored: &Stored,
+    plan: &Plan,
+    log: &mut Log,
+) -> Result<(), Error> {
+    let wanted = &plan.to_store.versions;
+    if !stored.has_data()
+        || !state.layout.etcd_member().exists()
+        || stored.backed_up_for.as_ref() == Some(wanted)
+    {
+        return Ok(());
+    }
+    let source = Source::Stopped(plan.child(Component::Etcd).map(|etcd| etcd.program.clone()));
+    let is_minor_step = stored.versions.steps_to(wanted).any(|(_, old, new)| old.minor != new.minor);
+    if stored.versions.kubernetes.is_none() && !is_minor_step {
+        // Most likely nothing has changed, so this is no reason to fail.
+        if let Err(error) = take(plan, source, "from versions that were not recorded", log).await {
+            log.warning(error.summary());
+            return Ok(());
+        }
+    } else {
+        let Some(change) = stored.versions.change_to(wanted) else { return Ok(()) };
+        take(plan, source, &change, log).await?;
+    }
+    Ok(state.store(&Stored { backed_up_for: Some(wanted.clone()), ..stored.clone() })?)
+}
+
+async fn take(plan: &Plan, source: Source, change: &str, log: &mut Log) -> Result<PathBuf, Error> {
+    let to = plan.addons.backups.folder.join(format!("{PREFIX}{}{EXTENSION}", files::timestamp()?));
+    let warnings = take_aside(plan.cluster.layout.clone(), source, to.clone()).await.map_err(|error| {
+        let diagnostic =
+            Diagnostic::error(format!("cannot take a backup before changing {change}: {}", error.summary()));
+        Error::Failed(
+            diagnostic.help("put that right, set another `backup.dir`, or install the old version again"),
+        )
+    })?;
+    warnings.iter().for_each(|warning| log.diagnostic(warning));
+    log.info(format!("backed up to {} before changing {change}", to.display()));
+    Ok(to)
+}

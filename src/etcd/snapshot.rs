@@ -1,0 +1,119 @@
+//! etcd's snapshot files: the database, followed by its SHA-256.
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fs_err::File;
+use http_body_util::BodyExt;
+use serde::Deserialize;
+
+use crate::chore::BoxError;
+use crate::diagnostic::Diagnostic;
+use crate::digest::{DIGEST_BYTES, Digesting};
+use crate::error::Error;
+use crate::host::{locate, programs};
+use crate::node::tool;
+use crate::plan::Child;
+use crate::plan::identity::Access;
+
+/// For each part of an answer. etcd sends nothing while it defragments.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A line of the answer.
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Part {
+    Result { blob: String },
+    Error { message: String },
+}
+
+/// It holds every write that was acknowledged before this call.
+pub async fn download(etcd: &Access, to: &Path) -> Result<(), BoxError> {
+    let answer = crate::http::post_for_stream(etcd, "/v3/maintenance/snapshot");
+    let mut body = tokio::time::timeout(PATIENCE, answer).await??;
+    let (mut file, mut line) = (File::create(to)?, Vec::new());
+    while let Some(frame) = tokio::time::timeout(PATIENCE, body.frame()).await? {
+        for piece in
+            frame?.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n'))
+        {
+            line.extend_from_slice(piece);
+            if line.ends_with(b"\n") {
+                match serde_json::from_slice(&std::mem::take(&mut line))? {
+                    Part::Result { blob } => file.write_all(&BASE64_STANDARD.decode(blob)?)?,
+                    Part::Error { message } => return Err(message.into()),
+                }
+            }
+        }
+    }
+    if is_whole(to)? { Ok(()) } else { Err("it is not what etcd meant to send".into()) }
+}
+
+/// After a crash, a database lacks the writes of the last tenth of a second, which are only in the log.
+pub fn copy_database(database: &Path, to: &Path) -> io::Result<()> {
+    let (mut source, mut file) = (Digesting::new(File::open(database)?), File::create(to)?);
+    io::copy(&mut source, &mut file)?;
+    file.write_all(source.finish().as_ref())
+}
+
+fn is_whole(path: &Path) -> io::Result<bool> {
+    let (mut file, mut stated) = (File::open(path)?, Vec::new());
+    let length = file.metadata()?.len().saturating_sub(DIGEST_BYTES);
+    let digest = Digesting::new((&mut file).take(length)).drain()?;
+    file.read_to_end(&mut stated)?;
+    Ok(digest.as_ref() == stated)
+}
+
+/// etcd's own program for making a data folder from a snapshot.
+pub struct Restorer<'a> {
+    tool: PathBuf,
+    etcd: &'a Child,
+}
+
+impl<'a> Restorer<'a> {
+    /// It must be of etcd's minor version, since each writes the folder in its own way.
+    pub async fn find(etcd: &'a Child, bin_dirs: &[PathBuf]) -> Result<Self, Error> {
+        let names: &[&str] = match etcd.version.minor {
+            ..=4 => &["etcdctl"],
+            5 => &["etcdutl", "etcdctl"],
+            _ => &["etcdutl"],
+        };
+        let dirs: Vec<_> =
+            etcd.program.parent().map(Path::to_owned).into_iter().chain(bin_dirs.to_vec()).collect();
+        let (major, minor) = (etcd.version.major, etcd.version.minor);
+        let mut missing =
+            Diagnostic::error(format!("a restore needs {} {major}.{minor}", names.join(" or ")));
+        for tool in names.iter().filter_map(|name| locate(name, &dirs).ok()) {
+            match programs::parse_version(&tool::run(&tool, &["version"], tokio::io::empty()).await?) {
+                Some(found) if (found.major, found.minor) == (major, minor) => {
+                    return Ok(Self { tool, etcd });
+                }
+                _ => missing = missing.note(format!("{} is of another version", tool.display())),
+            }
+        }
+        let help = format!("packaging/install.sh gets it; or put it beside {}", etcd.program.display());
+        Err(Error::refused(missing.help(help)))
+    }
+
+    /// `age` is the snapshot's.
+    pub async fn restore(&self, snapshot: &Path, data_dir: &Path, age: Duration) -> io::Result<()> {
+        let (snapshot, data_dir) = (snapshot.to_string_lossy(), data_dir.to_string_lossy());
+        let mut args = vec!["snapshot", "restore", &snapshot, "--data-dir", &data_dir];
+        let member = ["--name=", "--initial-cluster=", "--initial-advertise-peer-urls="];
+        args.extend(
+            self.etcd
+                .args
+                .iter()
+                .filter(|arg| member.iter().any(|flag| arg.starts_with(flag)))
+                .map(String::as_str),
+        );
+        // Past any revision that a client can have seen since, so that each watcher lists afresh.
+        let help = tool::run(&self.tool, &["snapshot", "restore", "--help"], tokio::io::empty()).await?;
+        let bump = format!("--bump-revision={}", 1_000_000_000 + 10 * age.as_millis());
+        if help.contains("--bump-revision") {
+            args.extend([&bump, "--mark-compacted"]);
+        }
+        tool::run(&self.tool, &args, tokio::io::empty()).await.map(drop)
+    }
+}

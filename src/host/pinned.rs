@@ -1,0 +1,40 @@
+//! Holds on to a binary. A package manager can replace it at any time, and a component that crashes after
+//! that must come back as the version that was checked, not as one that nothing has been backed up for.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::state::files;
+
+/// Empty for a binary that may be run but not read.
+#[derive(Clone, Debug, Default)]
+pub struct Pinned(Option<Arc<File>>);
+
+impl Pinned {
+    pub fn open(path: &Path) -> Self {
+        Self(File::open(path).ok().map(Arc::new))
+    }
+
+    pub fn has_left(&self, path: &Path) -> bool {
+        let identity = |found: io::Result<Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
+        self.0.as_ref().is_some_and(|file| identity(file.metadata()) != identity(path.metadata()))
+    }
+
+    /// `path` itself while the binary is there. After that, a link of the same name in `links`, since a
+    /// process is named after what was run.
+    pub fn path_to_run(&self, path: &Path, links: &Path) -> io::Result<PathBuf> {
+        let Some(file) = self.0.as_ref().filter(|_| self.has_left(path)) else { return Ok(path.to_owned()) };
+        let link = links.join(path.file_name().unwrap_or_default());
+        files::create_private_dir(links)?;
+        files::remove_if_present(&link)?;
+        fs_err::os::unix::fs::symlink(
+            format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()),
+            &link,
+        )?;
+        Ok(link)
+    }
+}

@@ -1,0 +1,48 @@
+//! What the commands that change a stopped cluster's data have in common.
+
+use crate::component::Component;
+use crate::config::Config;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::systemd::manager::{Manager, SERVICE};
+
+/// The time for which the service is stopped.
+pub struct Outage<'a> {
+    service: Option<&'a Manager>,
+    /// Also if it had failed.
+    pub is_wanted_running: bool,
+}
+
+impl<'a> Outage<'a> {
+    /// `service` is the manager, if `localkube.service` runs on the state folder in question.
+    pub async fn begin(service: Option<&'a Manager>) -> Result<Self, Error> {
+        let mut is_wanted_running = false;
+        if let Some(manager) = service {
+            is_wanted_running = manager.active_state(SERVICE).await.is_some_and(|state| state != "inactive");
+            manager.stop_and_wait(SERVICE).await.map_err(Error::failed)?;
+        }
+        Ok(Self { service, is_wanted_running })
+    }
+
+    /// Returns whether it has started the service. The state folder's lock must be free.
+    pub async fn end(self) -> Result<bool, Error> {
+        let Some(manager) = self.service.filter(|_| self.is_wanted_running) else { return Ok(false) };
+        if manager.start_and_wait(SERVICE).await.map_err(Error::failed)? {
+            return Ok(true);
+        }
+        Err(Error::Failed(Diagnostic::error("the service did not start").help("run `localkube doctor`")))
+    }
+}
+
+pub fn refuse_data_elsewhere(config: &Config) -> Result<(), Error> {
+    for (component, flag) in [(Component::Etcd, "wal-dir"), (Component::ApiServer, "etcd-servers-overrides")]
+    {
+        if let Some(arg) = config.process(component).args.get(flag) {
+            let diagnostic = Diagnostic::error("the backup would be incomplete");
+            return Err(Error::refused(
+                diagnostic.at(&arg.origin, "this keeps data outside the state folder"),
+            ));
+        }
+    }
+    Ok(())
+}

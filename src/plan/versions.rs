@@ -1,0 +1,70 @@
+//! Which versions may run together, and on which data.
+
+use semver::Version;
+
+use super::Child;
+use crate::component::Component;
+use crate::diagnostic::Diagnostic;
+use crate::state::Versions;
+
+fn find(children: &[Child], component: Component) -> Option<&Child> {
+    children.iter().find(|child| child.component == component)
+}
+
+pub fn of(children: &[Child]) -> Versions {
+    let version = |component| Some(find(children, component)?.version.clone());
+    Versions { etcd: version(Component::Etcd), kubernetes: version(Component::ApiServer) }
+}
+
+/// Data goes up by one minor version at a time, and never down. Patch releases all store the same.
+pub fn forbidden_steps(data: &Versions, children: &[Child]) -> Vec<Diagnostic> {
+    let installed = of(children);
+    let judge = |(name, old, new): (&str, &Version, &Version)| {
+        let (major, minor) = (old.major, old.minor);
+        let (kind, help) = if (new.major, new.minor) < (major, minor) {
+            let older = format!("{}.{}", new.major, new.minor);
+            (
+                "is a downgrade",
+                format!("install {major}.{minor} again, or `localkube restore` a backup from {older}"),
+            )
+        } else if (new.major, new.minor) > (major, minor + 1) {
+            ("skips a minor version", format!("run the cluster on {major}.{} first", minor + 1))
+        } else {
+            return None;
+        };
+        let writer = find(children, if name == "etcd" { Component::Etcd } else { Component::ApiServer })?;
+        let diagnostic = Diagnostic::error(format!("{name} {old} to {new} {kind}"));
+        Some(
+            diagnostic
+                .note(format!("the data is from {old}, and {} is {new}", writer.program.display()))
+                .help(help),
+        )
+    };
+    data.steps_to(&installed).filter_map(judge).collect()
+}
+
+/// Kubernetes' version skew policy.
+pub fn skew(children: &[Child]) -> Vec<Diagnostic> {
+    let Some(api) = find(children, Component::ApiServer) else { return Vec::new() };
+    let judge = |child: &Child| {
+        let most_behind = match child.component {
+            Component::Kubelet | Component::Proxy if child.version.minor >= 25 => 3,
+            Component::Kubelet | Component::Proxy => 2,
+            _ => 1,
+        };
+        let relation = match api.version.minor.checked_sub(child.version.minor) {
+            Some(behind) if behind <= most_behind => return None,
+            Some(_) => "too old for",
+            None => "newer than",
+        };
+        let title =
+            format!("{} {} is {relation} {} {}", child.component, child.version, api.component, api.version);
+        let places = format!("they are {} and {}", child.program.display(), api.program.display());
+        Some(
+            Diagnostic::error(title)
+                .note(places)
+                .help("install all of Kubernetes' components from one release"),
+        )
+    };
+    children.iter().filter(|child| child.component.is_kubernetes()).filter_map(judge).collect()
+}

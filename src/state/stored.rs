@@ -1,0 +1,82 @@
+//! The contents of `cluster.json`.
+
+use ipnet::IpNet;
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use super::{Layout, Migration, StateError, check_format, read_json};
+
+/// What a cluster remembers, because its data depends on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct Stored {
+    /// Empty until the API has been ready once.
+    pub service_cidr: Vec<IpNet>,
+    /// Empty until a node has run.
+    pub pod_cidr: Vec<IpNet>,
+    /// Volumes are bound to it, so it must not follow the host's name.
+    pub node_name: Option<String>,
+    /// Those that were last ready on this data.
+    pub versions: Versions,
+    /// Those that a start has taken a backup for, until it succeeds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backed_up_for: Option<Versions>,
+    /// Whether other ranges are allowed.
+    #[serde(skip)]
+    pub is_being_moved: bool,
+}
+
+/// Of the two programs that write the data.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Versions {
+    pub etcd: Option<Version>,
+    /// The apiserver's.
+    pub kubernetes: Option<Version>,
+}
+
+impl Stored {
+    /// Takes no lock and changes nothing.
+    pub fn read(layout: &Layout) -> Result<Self, StateError> {
+        check_format(layout)?;
+        if Migration::unfinished(layout)?.is_some() {
+            return Err(StateError::Migrating);
+        }
+        let stored: Self = read_json(layout.cluster_record())?.unwrap_or_default();
+        // Any version can begin on data that has been deleted.
+        Ok(if layout.etcd_member().exists() {
+            stored
+        } else {
+            Self { versions: Versions::default(), ..stored }
+        })
+    }
+
+    pub fn has_data(&self) -> bool {
+        !self.service_cidr.is_empty()
+    }
+}
+
+impl Versions {
+    /// Each with its name, from here to `next`, where both are known.
+    pub fn steps_to<'a>(
+        &'a self,
+        next: &'a Self,
+    ) -> impl Iterator<Item = (&'static str, &'a Version, &'a Version)> {
+        let pairs = [("etcd", &self.etcd, &next.etcd), ("Kubernetes", &self.kubernetes, &next.kubernetes)];
+        pairs.into_iter().filter_map(|(name, old, new)| Some((name, old.as_ref()?, new.as_ref()?)))
+    }
+
+    /// In words, if there is one.
+    pub fn change_to(&self, next: &Self) -> Option<String> {
+        let changes = self.steps_to(next).filter(|(_, old, new)| old != new);
+        let changes: Vec<_> = changes.map(|(name, old, new)| format!("{name} from {old} to {new}")).collect();
+        (!changes.is_empty()).then(|| changes.join(" and "))
+    }
+
+    /// The database knows its own minor version, even where the record is missing or behind.
+    pub fn learn_etcd(&mut self, of_database: Option<Version>) {
+        if of_database > self.etcd {
+            self.etcd = of_database;
+        }
+    }
+}
