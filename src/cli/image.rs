@@ -8,9 +8,9 @@ use crate::config::Flags;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host;
-use crate::node::{cri::Runtime, images};
+use crate::node::{cri::Runtime, importer::Importer};
 use crate::runtime::block_on;
-use crate::state::CONTAINERD_SOCKET;
+use crate::state::{CONTAINERD_SOCKET, Layout};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -22,7 +22,9 @@ pub enum Command {
 }
 
 pub fn run(flags: &Flags, Command::Import { file }: Command) -> Result<ExitCode, Error> {
-    let ctr = host::locate("ctr", &setup::find_cluster(flags)?.bin_dirs.value).map_err(Error::refused)?;
+    let base = setup::find_cluster(flags)?;
+    let ctr = host::locate("ctr", &base.bin_dirs.value).map_err(Error::refused)?;
+    let importer = Importer { ctr, layout: Layout::new(&base.state_dir.value) };
     let file = if file == Path::new("-") { Path::new("/dev/stdin") } else { &file };
     let names = block_on(async {
         // ctr would wait ten seconds before saying so.
@@ -33,7 +35,7 @@ pub fn run(flags: &Flags, Command::Import { file }: Command) -> Result<ExitCode,
                     .help("the service must be running, without `containerd.endpoint`, and this needs sudo"),
             )
         })?;
-        Ok(images::import_file(&ctr, file).await?)
+        Ok(importer.file(file).await?)
     })?;
     print::text(&(names.join("\n") + "\n"))
 }

@@ -54,6 +54,12 @@ pub fn examine(layout: &Layout, keeps_its_log_here: bool) -> Result<Option<Conte
     })
 }
 
+/// A first start that is cut short can leave a log that names no member. etcd would wait for ever for
+/// a leader, and has never had one, so has stored nothing.
+pub fn never_led(layout: &Layout) -> bool {
+    matches!(database::inspect(&layout.etcd_database()), Ok(Contents { version: None, records: 0 }))
+}
+
 /// Trying again cannot help, so this has the exit status that ends systemd's retries.
 pub fn refusal(damage: Diagnostic, plan: &Plan) -> Error {
     Error::refused(

@@ -81,6 +81,12 @@ impl Runtime {
         Ok(!self.call::<NamedList>("ImageService/ImageStatus", wanted).await?.items.is_empty())
     }
 
+    /// Under all its names, and with its unpacked files unless something else uses them.
+    pub async fn remove_image(&self, name: &str) -> io::Result<()> {
+        self.call("ImageService/RemoveImage", NamedList { items: vec![Named { name: name.to_owned() }] })
+            .await
+    }
+
     pub async fn running_containers(&self) -> io::Result<Vec<Container>> {
         const RUNNING: i32 = 1;
         let all: ContainerList = self.call("RuntimeService/ListContainers", ()).await?;

@@ -3,6 +3,7 @@
 pub mod cri;
 mod firewall;
 pub mod images;
+pub mod importer;
 mod interface;
 pub mod mounts;
 pub mod pods;

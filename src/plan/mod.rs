@@ -25,7 +25,7 @@ mod versions;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-pub use addons::{Addons, Images, Schedule};
+pub use addons::{Addons, Schedule};
 pub use api::Gateway;
 pub use child::{Child, Noise, UserSetting};
 pub use cluster::Cluster;

@@ -91,6 +91,10 @@ impl Children {
 
     pub fn note(&mut self, component: Component, text: String) {
         let events = &mut self.records.entry(component).or_default().events;
+        // As when it is ready again after a fault that was another's.
+        if events.back().is_some_and(|last| last.text == text) {
+            return;
+        }
         events.push_back(status::Event { time: time::OffsetDateTime::now_utc().unix_timestamp(), text });
         events.drain(..events.len().saturating_sub(MOST_EVENTS));
     }

@@ -15,7 +15,7 @@ use crate::cluster::{self, Api};
 use crate::component::Component;
 use crate::etcd::upkeep::Upkeep;
 use crate::host::folder::POLL_INTERVAL;
-use crate::node::{images, resolvers::Resolvers};
+use crate::node::{images, importer::Importer, resolvers::Resolvers};
 use crate::plan::Plan;
 
 type Start = Arc<dyn Fn(Reporter) -> BoxFuture<'static, Failure> + Send + Sync>;
@@ -89,12 +89,15 @@ impl Chores {
             });
         }
         if let Some(settings) = &addons.images {
+            let importer = Importer { ctr: settings.ctr.clone(), layout: layout.clone() };
             // containerd is not ready until this has done its work.
-            self.add("sandbox-image", None, settings.ctr.clone(), images::keep_sandbox_image);
-            let input = (settings.clone(), layout.containerd_data().join("localkube-imported.json"));
-            self.add("images", Some(Component::Containerd), input, |(settings, ledger), to| {
-                images::keep_folder(settings, ledger, to)
-            });
+            self.add("sandbox-image", None, importer.clone(), images::keep_sandbox_image);
+            self.add(
+                "images",
+                Some(Component::Containerd),
+                (importer, settings.folder.clone()),
+                images::keep_folder,
+            );
         }
     }
 

@@ -113,3 +113,15 @@ fn a_damaged_3_4() {
 fn a_damaged_3_5() {
     damage_is_named_and_kept("3.5");
 }
+
+#[test]
+fn a_first_start_that_ends_before_etcd_has_a_member_is_begun_again() {
+    let mut cluster = Cluster::new();
+    cluster.wrap_etcd(
+        "\"$etcd\" \"$@\" & until [[ -e etcd/member/wal ]]; do :; done; kill -KILL $!; wait; exit 1",
+    );
+    cluster.localkube(&["run"]).fails(1);
+    fs::remove_file(cluster.path("bin/etcd")).unwrap();
+    cluster.start();
+    cluster.kubectl("create configmap after").ok();
+}

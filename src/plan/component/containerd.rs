@@ -13,6 +13,8 @@ use crate::plan::probe::{Check, Probe};
 use crate::sandbox;
 use crate::state::RUN_DIR;
 
+/// Or a power cut soon after a pull leaves an image of empty files.
+const SYNC_PULLS: &str = "image_pull_with_sync_fs";
 const PRIVATE: &str = "localkube keeps this containerd apart; to use your own, set `containerd.endpoint`";
 
 pub fn describe(draft: &mut Draft, node: &Node, host: &RuntimeFacts) -> Supervision {
@@ -47,11 +49,14 @@ fn configuration(draft: &Draft, node: &Node, host: &RuntimeFacts, cni: Value, re
     });
     // Version 2.0 split the CRI plugin in two.
     let (version, plugins) = if draft.is_at_least(2, 0) {
-        let images = json!({ "snapshotter": snapshotter, "pinned_images": { "sandbox": sandbox::name() }, "registry": registry });
+        let images = json!({ "snapshotter": snapshotter, "pinned_images": { "sandbox": sandbox::name() }, "registry": registry, SYNC_PULLS: true });
         (3, json!({ "io.containerd.cri.v1.runtime": runtime, "io.containerd.cri.v1.images": images }))
     } else {
         insert(&mut runtime, "", "sandbox_image", sandbox::name());
         insert(&mut runtime, "", "registry", registry);
+        if draft.is_at_least(1, 7) {
+            insert(&mut runtime, "", SYNC_PULLS, true);
+        }
         insert(&mut runtime, "/containerd", "snapshotter", snapshotter);
         (2, json!({ "io.containerd.grpc.v1.cri": runtime }))
     };

@@ -116,7 +116,7 @@ impl Drop for Host {
         if std::thread::panicking() {
             eprintln!(
                 "the journal:\n{}",
-                self.sh("journalctl --no-pager -n 40 -t localkube; journalctl --no-pager -n 20 -p err -u localkube | cut -c-400").stdout
+                self.sh("journalctl --no-pager -n 40 -t localkube; journalctl --no-pager -n 12 -p err -u localkube | cut -c-400").stdout
             );
         }
         self.tool("rm", &[]);

@@ -123,13 +123,20 @@ impl Campaign {
             During::FirstStart => {
                 self.host.sh(&format!("localkube reset --yes; sync -f {STATE}")).ok();
                 self.taken_back += self.writer.forget(0..self.writer.count());
-                let moments =
-                    ["format", "pki.new", "etcd/member", "etcd/member/wal", "cluster.json", "kubelet/pods"];
+                let moments = [
+                    "format",
+                    "pki.new",
+                    "etcd/member",
+                    "etcd/member/wal",
+                    "containerd/*overlayfs/snapshots/[12]",
+                    "cluster.json",
+                    "kubelet/pods",
+                ];
                 let (moment, scale) =
                     (self.random.choice(moments).unwrap(), self.random.choice([10, 1000]).unwrap());
                 let pause = self.pause(scale);
                 let script = format!(
-                    "systemctl start --no-block localkube; until [[ -e {STATE}/{moment} || -e {STATE}/cluster.json ]]; do :; done; {pause}
+                    "systemctl start --no-block localkube; until compgen -G '{STATE}/{moment}' || [[ -e {STATE}/kubelet/pods ]]; do :; done; {pause}
                      kill -STOP $(pgrep -x 'localkube|etcd')"
                 );
                 self.host.sh(&script).ok();

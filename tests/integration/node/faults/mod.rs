@@ -17,7 +17,7 @@ const SETTINGS: &str = "supervisor.hang-timeout = \"5s\"\nbackup = { interval = 
     kubelet.args.eviction-pressure-transition-period = \"1s\"";
 const PROGRAMS: &str = "containerd coredns etcd httpd kube-apiserver kube-controller kube-proxy kube-scheduler kubelet localkube";
 /// Connections that come and go.
-const SPARE_DESCRIPTORS: u64 = 4;
+const SPARE_DESCRIPTORS: u64 = 6;
 
 struct Campaign {
     writer: Writer,
@@ -117,6 +117,9 @@ impl Campaign {
 
     /// Each comes once before any comes again.
     fn deal(&mut self, mut deck: Vec<Fault>, count: usize) -> Vec<Fault> {
+        let only = std::env::var("ONLY_FAULTS").unwrap_or_default();
+        deck.retain(|fault| format!("{fault:?}").contains(&only));
+        let count = if deck.is_empty() { 0 } else { count };
         let rounds = std::iter::repeat_with(|| {
             self.random.shuffle(&mut deck);
             deck.clone()
