@@ -11,23 +11,26 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use seats::Seat;
 pub use seats::Seats;
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::oneshot;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{oneshot, watch};
 
 use crate::plan::Gateway;
 
 /// Dropping it closes the listener and every connection.
 pub struct Running {
-    gateway: Arc<Gateway>,
+    gateway: watch::Sender<Arc<Gateway>>,
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Running {
-    pub fn serves(&self, other: &Gateway) -> bool {
-        let Gateway { listener, identity, upstream, host_names } = &*self.gateway;
-        (listener.socket(), identity, upstream, host_names)
-            == (other.listener.socket(), &other.identity, &other.upstream, &other.host_names)
+    /// Returns whether it can, which is when only the host's names differ. They count from the next connection.
+    pub fn turn_into(&self, other: &Gateway) -> bool {
+        let Gateway { listener, identity, upstream, .. } = &*self.gateway.borrow().clone();
+        let can = (listener.socket(), identity, upstream)
+            == (other.listener.socket(), &other.identity, &other.upstream);
+        can.then(|| self.gateway.send_replace(Arc::new(other.clone()))).is_some()
     }
 }
 
@@ -49,11 +52,13 @@ pub fn start(gateway: &Gateway) -> io::Result<Running> {
         let _its_reactor = runtime.enter();
         socket.listen(4096)?
     };
-    let (gateway, seats, (stop, stopped)) =
-        (Arc::new(gateway.clone()), Seats::for_this_process()?, oneshot::channel());
-    let served = gateway.clone();
+    let (seats, (stop, stopped)) = (Seats::for_this_process()?, oneshot::channel());
+    let (gateway, served) = watch::channel(Arc::new(gateway.clone()));
+    let serve = move |stream, peer: SocketAddr, seat| {
+        relay::serve(stream, peer.ip().to_canonical(), served.borrow().clone(), seat)
+    };
     let thread = std::thread::Builder::new().name("gateway".to_owned()).spawn(move || {
-        runtime.spawn(accept(listener, served, seats));
+        runtime.spawn(accept(listener, seats, serve));
         let _ = runtime.block_on(stopped);
     })?;
     Ok(Running { gateway, thread: Some((stop, thread)) })
@@ -73,12 +78,17 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
     Ok(socket)
 }
 
-async fn accept(listener: TcpListener, gateway: Arc<Gateway>, seats: Seats) {
+/// A connection ends when its seat is given to another.
+pub async fn accept<Served: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    seats: Seats,
+    serve: impl Fn(TcpStream, SocketAddr, Arc<Seat>) -> Served,
+) {
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {
                 let (seat, evicted) = seats.take();
-                let connection = relay::serve(stream, peer.ip().to_canonical(), gateway.clone(), seat);
+                let connection = serve(stream, peer, seat);
                 tokio::spawn(async {
                     tokio::select! {
                         () = connection => {}

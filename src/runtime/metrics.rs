@@ -7,14 +7,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::status::{ComponentStatus, Status};
+use crate::status::{ComponentState, ComponentStatus, Status};
 
 type Labels = Vec<(&'static str, String)>;
 type Reading = fn(&ComponentStatus) -> Option<f64>;
 
 const GAUGES: [(&str, &str, Reading); 5] = [
     ("component_ready", "Whether it is ready", |component| {
-        Some(f64::from(component.reason.is_none() && component.pid.is_some()))
+        Some(f64::from(component.state == ComponentState::Ready))
     }),
     ("component_probe_duration_seconds", "How long its last probe took", |component| component.probe_seconds),
     ("component_memory_bytes", "Its cgroup's memory, with the page cache", |component| {

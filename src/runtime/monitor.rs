@@ -10,7 +10,7 @@ use hyper::body::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -33,7 +33,10 @@ pub struct Monitor {
 impl Monitor {
     pub fn start(address: SocketAddr, statuses: mpsc::Sender<StatusRequest>) -> io::Result<Self> {
         let mut task = JoinSet::new();
-        task.spawn(accept(gateway::bind(address)?.listen(128)?, statuses));
+        let (listener, seats) = (gateway::bind(address)?.listen(128)?, Seats::new(MOST_CONNECTIONS));
+        task.spawn(gateway::accept(listener, seats, move |stream, _, seat| {
+            serve(stream, statuses.clone(), seat)
+        }));
         Ok(Self { address, task })
     }
 
@@ -43,28 +46,12 @@ impl Monitor {
     }
 }
 
-async fn accept(listener: TcpListener, statuses: mpsc::Sender<StatusRequest>) {
-    let seats = Seats::new(MOST_CONNECTIONS);
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely; some will come free.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let ((seat, evicted), statuses) = (seats.take(), statuses.clone());
-        tokio::spawn(async move {
-            let service =
-                hyper::service::service_fn(|request| answer(request.uri().path().to_owned(), &statuses));
-            let connection = hyper::server::conn::http1::Builder::new()
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(stream), service);
-            tokio::select! {
-                _ = tokio::time::timeout(PATIENCE, connection) => drop(seat),
-                _ = evicted => {}
-            }
-        });
-        tokio::task::yield_now().await;
-    }
+async fn serve(stream: TcpStream, statuses: mpsc::Sender<StatusRequest>, _seat: impl Send) {
+    let service = hyper::service::service_fn(|request| answer(request.uri().path().to_owned(), &statuses));
+    let connection = hyper::server::conn::http1::Builder::new()
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service);
+    let _ = tokio::time::timeout(PATIENCE, connection).await;
 }
 
 async fn answer(

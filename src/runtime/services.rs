@@ -35,7 +35,8 @@ impl Services {
         if let Some(monitor) = self.monitor.take_if(|monitor| Some(monitor.address) != wanted) {
             monitor.stop().await;
         }
-        self.gateway.take_if(|running| !plan.gateway.as_ref().is_some_and(|gateway| running.serves(gateway)));
+        self.gateway
+            .take_if(|running| !plan.gateway.as_ref().is_some_and(|gateway| running.turn_into(gateway)));
         if self.gateway.is_none() {
             self.gateway = plan.gateway.as_ref().map(gateway::start).transpose()?;
         }

@@ -1,6 +1,7 @@
 //! A running control plane follows its files.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -39,6 +40,15 @@ fn only_what_an_edit_affects_is_restarted() {
         [""; 0]
     );
     assert_eq!(cluster.plain("/api/v1/secrets", &[], None).0, 200);
+
+    let mut watch = std::net::TcpStream::connect((cluster.address, Cluster::PLAIN_PORT)).unwrap();
+    write!(watch, "GET /api/v1/namespaces?watch=1 HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    let renamed =
+        format!("scheduler.args.v = 2\n{}\nextra-sans = \"api.lab.test\"", cluster.plain_settings());
+    assert_eq!(restarted_by(&cluster, &renamed), [""; 0]);
+    assert_eq!(cluster.plain("/version", &["Host: api.lab.test"], None).0, 200);
+    cluster.kubectl("create namespace still-watched").ok();
+    assert!(BufReader::new(watch).lines().any(|line| line.unwrap().contains("still-watched")));
 
     // A file that an arg names counts as part of the configuration.
     let tokens = cluster.path("tokens.csv");

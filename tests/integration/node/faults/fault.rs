@@ -40,7 +40,7 @@ impl Fault {
     pub fn lesser() -> Vec<Self> {
         let signals =
             CHILDREN.into_iter().flat_map(|child| ["KILL", "STOP"].map(|signal| Self::Signal(signal, child)));
-        signals.chain((0..BAD_FILES.len()).map(Self::BadReload)).chain([Self::FullDisk("etcd")]).collect()
+        signals.chain((0..BAD_FILES.len()).map(Self::BadReload)).chain([Self::FullDisk("apiserver")]).collect()
     }
 
     pub fn greater() -> Vec<Self> {
@@ -57,7 +57,7 @@ impl Fault {
             Self::Signal(signal, "daemon") => format!("SIG{signal} of the daemon"),
             Self::Signal(signal, _) => format!("SIG{signal} of a component"),
             Self::BadReload(_) => "reload of a bad file".to_owned(),
-            Self::FullDisk(victim) => format!("full disk, and SIGKILL of {victim}"),
+            Self::FullDisk(victim) => format!("full disk, and SIGKILL of the {victim}"),
             Self::PowerCut(during) => format!("power cut during {during:?}"),
         }
     }
@@ -75,12 +75,16 @@ impl Campaign {
                 None
             }
             Fault::FullDisk(victim) => {
+                // etcd has room in hand, which large writes use up; and the kubelet frees what it can.
                 let fill = format!(
-                    "cd {STATE}; fallocate -l $(($(stat -fc '%a * %S' .) - 9000000)) filler; ! cat /dev/zero >>filler; {}",
-                    self.pause(3000)
+                    "cd {STATE}; fallocate -l $(($(stat -fc '%a * %S' .) - 9000000)) filler; head -c 900K /dev/urandom >/run/large
+                     for _ in {{1..200}}; do
+                       cat /dev/zero >>filler || true
+                       kubectl create configmap large-$SRANDOM -n kube-public --from-file /run/large --request-timeout=3s || exit 0
+                     done; exit 1"
                 );
                 self.host.sh(&fill).ok();
-                let (pid, pause) = (self.signal("KILL", victim), self.pause(12_000));
+                let (pid, pause) = (self.signal("KILL", victim), self.pause(8000));
                 self.host.sh(&format!("{pause}; rm {STATE}/filler")).ok();
                 Some(pid)
             }

@@ -134,8 +134,8 @@ fn short_campaign() {
     let mut faults = vec![
         Fault::Signal("STOP", "kubelet"),
         Fault::BadReload(2),
-        Fault::FullDisk("etcd"),
-        Fault::Signal("KILL", "daemon"),
+        Fault::FullDisk("daemon"),
+        Fault::Signal("KILL", "etcd"),
     ];
     faults.extend([During::Reload, During::Backup, During::Restore, During::FirstStart].map(Fault::PowerCut));
     campaign.run(&faults);
