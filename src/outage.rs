@@ -38,7 +38,7 @@ pub fn refuse_data_elsewhere(config: &Config) -> Result<(), Error> {
     for (component, flag) in [(Component::Etcd, "wal-dir"), (Component::ApiServer, "etcd-servers-overrides")]
     {
         if let Some(arg) = config.process(component).args.get(flag) {
-            let diagnostic = Diagnostic::error("the backup would be incomplete");
+            let diagnostic = Diagnostic::error("etcd's data cannot be kept aside and replaced as a whole");
             return Err(Error::refused(
                 diagnostic.at(&arg.origin, "this keeps data outside the state folder"),
             ));

@@ -18,14 +18,14 @@ use crate::plan::Plan;
 use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
 use crate::state::{Layout, StateDir, Stored, files};
 
-/// Returns false, and does nothing, if `etcd` is of another minor version than the data and would convert it.
+/// `version` is the data's.
 pub async fn snapshot(
     data: &Layout,
     version: Option<&Version>,
     etcd: &Path,
     workplace: Layout,
     to: &Path,
-) -> Result<bool, Error> {
+) -> Result<(), Error> {
     let (clients, peers) = (Reservation::new()?, Reservation::new()?);
     let sources = Sources::default().with_default_state_dir(workplace.root()).with([
         ("", "role", "control-plane".into()),
@@ -38,7 +38,9 @@ pub async fn snapshot(
     let plan = Plan::new(&config, &Facts::gather(&config, &Default::default()).await?, &Stored::default())?;
     let installed = plan.to_store.versions.etcd.as_ref();
     if version.zip(installed).is_some_and(|(data, installed)| data.minor != installed.minor) {
-        return Ok(false);
+        return Err(Error::failed(
+            "the installed etcd is of another minor version, and would convert the data",
+        ));
     }
 
     // It gets keys of its own, which are made only for a folder with no data.
@@ -50,7 +52,5 @@ pub async fn snapshot(
         started.await.map_err(Error::failed)?;
         snapshot::download(&plan.etcd, to).await.map_err(super::no_snapshot)
     };
-    runtime::run(&plan, &state, &mut Log::discarding(), &mut Signals::none(), Instant::now(), work).await?;
-    fs_err::remove_dir_all(state.layout.root())?;
-    Ok(true)
+    runtime::run(&plan, &state, &mut Log::discarding(), &mut Signals::none(), Instant::now(), work).await
 }

@@ -13,12 +13,12 @@ use crate::config::Sources;
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
 use crate::etcd::snapshot::Restorer;
-use crate::host::resources;
+use crate::host::{Facts, resources};
 use crate::outage::{self, Outage};
 use crate::plan::Plan;
 use crate::state::{self, Layout, StateDir, Stored, restoration};
 use crate::systemd::manager::Manager;
-use crate::{node, preflight};
+use crate::{node, pki};
 
 /// `service` is the manager, if `localkube.service` runs on this state folder. `tell` gets each step.
 pub async fn restore(
@@ -36,8 +36,8 @@ pub async fn restore(
     outage::refuse_data_elsewhere(&config)?;
     let any_ranges = Stored { is_being_moved: true, ..cluster.clone() };
     let about_the_backup = |error: Error| error.with_note("nothing was restored");
-    let (plan, _) =
-        preflight::examine(sources, |_, _| Ok(any_ranges), None).await.map_err(about_the_backup)?;
+    let facts = Facts::gather(&config, &Default::default()).await?;
+    let plan = Plan::new(&config, &facts, &any_ranges).map_err(about_the_backup)?;
     refuse_errors(other_ranges(&plan, &cluster))?;
     let etcd = plan.child(Component::Etcd).ok_or_else(|| Error::failed("this host runs no etcd"))?;
     let restorer = Restorer::find(etcd, &base.bin_dirs.value).await?;
@@ -46,11 +46,14 @@ pub async fn restore(
         StateDir::of(base)?;
     }
     resources::require_room(layout.root(), ByteSize(snapshot_bytes.saturating_mul(2)))?;
+    // That can be a disk of its own, on which the old data is deleted before the new is copied.
+    resources::require_room(&layout.etcd_data(), ByteSize(snapshot_bytes))?;
     let scratch = Scratch::within(layout.root())?;
     let staged =
         StateDir::open(Layout::new(&scratch.layout().root().join("cluster"))).map_err(Error::failed)?;
     archive::read(file, Some(&staged.layout)).map_err(unusable)?;
     super::verify(&staged.layout).map_err(ArchiveError::Damaged).map_err(unusable)?;
+    pki::judge_given_ca(&plan, &staged.layout).map_err(Error::refused).map_err(about_the_backup)?;
     let age = (OffsetDateTime::now_utc() - created).try_into().unwrap_or_default();
     let snapshot = archive::snapshot(&staged.layout);
     restorer.restore(&snapshot, &staged.layout.etcd_data(), age).await?;
@@ -64,13 +67,27 @@ pub async fn restore(
     ));
 
     let outage = Outage::begin(service).await?;
-    let state = StateDir::of(base)?;
-    // They belong to the cluster that goes, and hold its tokens.
-    node::vacate(&plan, &base.bin_dirs.value).await?;
-    if let Some(replaced) = restoration::replace(&state, staged)? {
-        tell(format!("what it replaces is kept in {}", replaced.display()));
+    let exchange = async {
+        let state = StateDir::of(base)?;
+        // They belong to the cluster that goes, and hold its tokens.
+        node::vacate(&plan, &base.bin_dirs.value).await?;
+        Ok::<_, Error>(restoration::replace(&state, staged)?)
+    };
+    let exchanged = exchange.await;
+    drop(scratch);
+    match exchanged {
+        Ok(replaced) => {
+            replaced.iter().for_each(|kept| tell(format!("what it replaces is kept in {}", kept.display())))
+        }
+        Err(error) if layout.restoration().exists() => {
+            return Err(error
+                .with_note("the cluster is stopped; when that is put right, a start finishes the restore"));
+        }
+        Err(error) => {
+            let _ = outage.end().await;
+            return Err(about_the_backup(error));
+        }
     }
-    drop((scratch, state));
     tell(format!("restored the cluster in {}, without the data in its volumes", layout.root().display()));
     tell(
         if outage.end().await? { "the cluster is ready" } else { "the cluster is stopped; start it" }

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use tokio::sync::{Mutex, MutexGuard, oneshot};
 
 use super::archive;
 use super::scratch::Scratch;
-use super::{replay, verify};
+use super::{Shelf, replay, verify};
 use crate::component::Component;
 use crate::config::Base;
 use crate::diagnostic::Diagnostic;
@@ -75,14 +76,31 @@ pub fn take_as_found(base: &Base, to: &Path) -> Result<Vec<Diagnostic>, Error> {
     }
 }
 
-/// The same on a thread of its own, which a daemon that stops does not wait for.
-pub async fn take_aside(layout: Layout, source: Source, to: PathBuf) -> Result<Vec<Diagnostic>, Error> {
-    let (tell, told) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new().name("backup".to_owned()).spawn(move || {
-        let prepared = to.parent().map(files::create_private_dir).transpose();
-        tell.send(prepared.map_err(Error::from).and_then(|_| take(&layout, &source, &to)))
-    })?;
-    told.await.map_err(Error::failed)?
+/// The daemon takes one at a time, also when whoever asked for the last has gone.
+pub struct Turn(MutexGuard<'static, ()>);
+
+impl Turn {
+    pub async fn wait() -> Self {
+        static TURNS: Mutex<()> = Mutex::const_new(());
+        Self(TURNS.lock().await)
+    }
+
+    /// On a thread of its own, which a daemon that stops does not wait for. Returns the archive and warnings.
+    pub async fn take(
+        self,
+        shelf: &Shelf,
+        kind: &str,
+        source: Source,
+    ) -> Result<(PathBuf, Vec<Diagnostic>), Error> {
+        let ((tell, told), layout, to) = (oneshot::channel(), shelf.layout.clone(), shelf.new_path(kind)?);
+        let work = move || {
+            let _turn = self.0;
+            to.parent().map(files::create_private_dir).transpose()?;
+            take(&layout, &source, &to).map(|warnings| (to, warnings))
+        };
+        std::thread::Builder::new().name("backup".to_owned()).spawn(|| tell.send(work()))?;
+        told.await.map_err(Error::failed)?
+    }
 }
 
 fn take(layout: &Layout, source: &Source, to: &Path) -> Result<Vec<Diagnostic>, Error> {
@@ -129,15 +147,18 @@ fn snapshot_stopped(
     contents: &Layout,
     to: &Path,
 ) -> Result<Option<Diagnostic>, Error> {
-    let version = damage::examine(layout, false).map_err(Error::Failed)?.and_then(|found| found.version);
+    // A database that is whole is worth having, whatever has become of the log.
+    let version = damage::examine(layout, false)?.map_err(Error::Failed)?.and_then(|found| found.version);
     let workplace = Layout::new(&contents.root().join("replay"));
-    if let Some(etcd) = etcd.filter(|_| layout.etcd_log().exists())
-        && block_on(replay::snapshot(layout, version.as_ref(), etcd, workplace, to))?
-    {
-        return Ok(None);
-    }
+    let replayed = match etcd {
+        _ if !layout.etcd_log().exists() => Err(Error::failed("it is not in the state folder")),
+        Some(etcd) => block_on(replay::snapshot(layout, version.as_ref(), etcd, workplace.clone(), to)),
+        None => Err(Error::failed("etcd was not found")),
+    };
+    files::remove_if_present(workplace.root())?;
+    let Err(obstacle) = replayed else { return Ok(None) };
     snapshot::copy_database(&layout.etcd_database(), to)?;
     let warning =
         Diagnostic::warning("if etcd did not stop cleanly, the backup lacks its last tenth of a second");
-    Ok(Some(warning.note("that is in etcd's log, which is read only from the state folder and by an etcd of the data's minor version")))
+    Ok(Some(warning.note(format!("that is in etcd's log, which was not read: {}", obstacle.summary()))))
 }

@@ -2,16 +2,14 @@
 
 use std::path::PathBuf;
 
-use super::EXTENSION;
-use super::take::{Source, take_aside};
+use super::shelf::{Shelf, UPGRADE};
+use super::take::{Source, Turn};
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::plan::Plan;
 use crate::runtime::logs::Log;
-use crate::state::{StateDir, Stored, files};
-
-pub const PREFIX: &str = "upgrade-";
+use crate::state::{StateDir, Stored};
 
 /// `next` is of a reload. Returns the archive, if one was called for.
 pub async fn before_reload(running: &Plan, next: &Plan, log: &mut Log) -> Result<Option<PathBuf>, Error> {
@@ -49,14 +47,16 @@ pub async fn before_start(
 }
 
 async fn take(plan: &Plan, source: Source, change: &str, log: &mut Log) -> Result<PathBuf, Error> {
-    let to = plan.addons.backups.folder.join(format!("{PREFIX}{}{EXTENSION}", files::timestamp()?));
-    let warnings = take_aside(plan.cluster.layout.clone(), source, to.clone()).await.map_err(|error| {
-        let diagnostic =
-            Diagnostic::error(format!("cannot take a backup before changing {change}: {}", error.summary()));
-        Error::Failed(
-            diagnostic.help("put that right, set another `backup.dir`, or install the old version again"),
-        )
-    })?;
+    let (to, warnings) =
+        Turn::wait().await.take(&Shelf::of(plan), UPGRADE, source).await.map_err(|error| {
+            let diagnostic = Diagnostic::error(format!(
+                "cannot take a backup before changing {change}: {}",
+                error.summary()
+            ));
+            Error::Failed(
+                diagnostic.help("put that right, set another `backup.dir`, or install the old version again"),
+            )
+        })?;
     warnings.iter().for_each(|warning| log.diagnostic(warning));
     log.info(format!("backed up to {} before changing {change}", to.display()));
     Ok(to)

@@ -67,7 +67,11 @@ async fn start(
     let (plan, facts) = setup::plan(loaded).await?;
     plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
     refuse_errors(listeners::obstacles(&plan, |_, _| false))?;
-    custody::take(state, &loaded.config, &plan, log).await?;
+    tokio::select! {
+        biased;
+        taken = custody::take(state, &loaded.config, &plan, log) => taken?,
+        () = signals.stop() => return Ok(()),
+    }
     let (plan, stewards_log) = (Rc::new(plan), log.another());
     let companion = async |mut remote: Remote| {
         let trial = async {

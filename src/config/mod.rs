@@ -26,5 +26,5 @@ pub use net::{DnsName, Ranges, San};
 pub use node::{Registry, RegistryHost};
 pub use process::{Arg, FlagName, Limits, Process, Secret};
 pub use settings::{Base, Config, Role, Server, Throwaway, Timeouts};
-pub use sources::{Loaded, Sources, schema};
+pub use sources::{Loaded, SYSTEM_STATE_DIR, Sources, schema};
 pub use value::{FromValue, Value};

@@ -14,7 +14,7 @@ use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
 use crate::origin::{Origin, SourceFile};
 
-const SYSTEM_STATE_DIR: &str = "/var/lib/localkube";
+pub const SYSTEM_STATE_DIR: &str = "/var/lib/localkube";
 
 /// One of localkube's own: its table, key and value.
 type Setting<'a> = (&'a str, &'a str, Value);

@@ -34,10 +34,21 @@ pub struct Contents {
     pub version: Option<Version>,
     /// Every revision of every key.
     pub records: u64,
+    /// The last entry of the log that it holds.
+    pub applied_index: u64,
 }
 
 /// Nothing may be writing to the file.
 pub fn inspect(path: &Path) -> Result<Contents, Fault> {
+    read(path, |_| true)
+}
+
+/// Reads a few pages, however large the file.
+pub fn applied_index(path: &Path) -> Result<u64, Fault> {
+    read(path, |bucket| bucket == "meta").map(|contents| contents.applied_index)
+}
+
+fn read(path: &Path, is_wanted: fn(&str) -> bool) -> Result<Contents, Fault> {
     let (mut tree, root) = Tree::open(File::open(path)?)?;
     let mut buckets = Vec::new();
     tree.walk(tree.page(root)?, |tree, name, value| {
@@ -45,7 +56,7 @@ pub fn inspect(path: &Path) -> Result<Contents, Fault> {
         Ok(())
     })?;
     let mut contents = Contents::default();
-    for (bucket, value) in buckets {
+    for (bucket, value) in buckets.into_iter().filter(|(bucket, _)| is_wanted(bucket)) {
         let top = match number(&tree.read(value.start, HEADER_BYTES)?, 0..8) {
             // A small bucket is kept inside its parent's page.
             0 => value.start + HEADER_BYTES..value.end,
@@ -53,8 +64,10 @@ pub fn inspect(path: &Path) -> Result<Contents, Fault> {
         };
         tree.walk(top, |tree, key, value| {
             contents.records += u64::from(bucket == "key");
-            if bucket == "cluster" && tree.text(key)? == "clusterVersion" {
+            if bucket == "cluster" && tree.text(key.clone())? == "clusterVersion" {
                 contents.version = tree.text(value)?.parse().ok();
+            } else if bucket == "meta" && tree.text(key)? == "consistent_index" {
+                contents.applied_index = number(&tree.read(value.start, 8)?, 0..8).swap_bytes();
             }
             Ok(())
         })?;

@@ -2,5 +2,7 @@
 
 pub mod damage;
 pub mod database;
+mod log;
 pub mod snapshot;
+mod space;
 pub mod upkeep;

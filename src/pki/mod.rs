@@ -108,9 +108,9 @@ pub fn check_roots(layout: &Layout) -> Result<(), PkiError> {
 }
 
 /// Changes nothing. A folder that is closed to this user is not compared with.
-pub fn judge_given_ca(plan: &Plan) -> Result<(), Diagnostic> {
+pub fn judge_given_ca(plan: &Plan, layout: &Layout) -> Result<(), Diagnostic> {
     let Some(given) = &plan.given_ca else { return Ok(()) };
-    let own = identity::Authority::Cluster.paths(&plan.cluster.layout.pki());
+    let own = identity::Authority::Cluster.paths(&layout.pki());
     let verdict = imported::read(&given.value).and_then(|(certificate, _)| match own.certificate.exists() {
         true => imported::is_renewal(&given.value, &certificate, &own),
         false => Ok(false),

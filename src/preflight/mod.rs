@@ -86,7 +86,7 @@ pub async fn examine(
         None => obstacles_beside_a_running_cluster(&plan),
     };
     problems.extend(obstacles.into_iter().filter(|obstacle| is_as_given || obstacle.origin().is_some()));
-    let unsuitable_ca = pki::judge_given_ca(&plan).err();
+    let unsuitable_ca = pki::judge_given_ca(&plan, &plan.cluster.layout).err();
     if unsuitable_ca.is_none() && running.is_none_or(|running| running.with_trials) {
         problems.extend(trial::judge_all(&sources, &facts, &plan).await);
     }

@@ -7,10 +7,11 @@ use nix::sys::signal::Signal;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::cgroup::Cgroups;
-use super::exit::Exit;
+use super::exit::{Ending, Exit};
 use super::logs::Log;
 use super::process::{Process, Report};
 use crate::component::Component;
+use crate::etcd::damage;
 use crate::plan::Child;
 use crate::state::Layout;
 use crate::status;
@@ -50,6 +51,10 @@ impl Children {
     /// A failure to spawn comes back as an exit, like any other.
     pub fn spawn(&mut self, child: &Child, layout: &Layout, log: &mut Log) {
         let (component, cgroup) = (child.component, self.cgroups.get(child.component));
+        let is_after_a_crash = component == Component::Etcd && self.last_exits.contains_key(&component);
+        if let Some(damage) = is_after_a_crash.then(|| damage::glance(layout)).flatten() {
+            return drop(self.report_to.send(Report::not_spawned(component, Ending::Withheld(damage))));
+        }
         match Process::spawn(
             child,
             layout,
@@ -62,7 +67,10 @@ impl Children {
                 self.running.insert(component, process);
                 self.note(component, "started".to_owned());
             }
-            Err(error) => drop(self.report_to.send(Report::not_spawned(component, &error))),
+            Err(error) => {
+                let ending = Ending::Unknown(format!("could not be run: {error}"));
+                drop(self.report_to.send(Report::not_spawned(component, ending)));
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 
 use super::logs::{Level, Log};
-use crate::backup::schedule::Scheduled;
+use crate::backup::{Shelf, schedule::Scheduled};
 use crate::chore::{Failure, Report, Reporter};
 use crate::cluster::{self, Api};
 use crate::component::Component;
@@ -52,11 +52,10 @@ impl Chores {
     fn add_all(&mut self, plan: &Plan) {
         let (api, addons, layout) = (Api::new(plan), &plan.addons, &plan.cluster.layout);
         let through_api = Some(Component::ApiServer);
-        let upkeep = Upkeep { etcd: plan.etcd.clone(), quota: addons.etcd_quota, folder: layout.etcd_data() };
-        self.add("etcd", Some(Component::Etcd), upkeep, Upkeep::keep);
+        self.add("etcd", Some(Component::Etcd), Upkeep::new(plan), Upkeep::keep);
         if let Some(schedule) = addons.backups.schedule {
-            let (layout, etcd, folder) = (layout.clone(), plan.etcd.clone(), addons.backups.folder.clone());
-            self.add("backup", through_api, Scheduled { layout, etcd, folder, schedule }, Scheduled::keep);
+            let scheduled = Scheduled { shelf: Shelf::of(plan), etcd: plan.etcd.clone(), schedule };
+            self.add("backup", through_api, scheduled, Scheduled::keep);
         }
         if let Some(folder) = &addons.manifests {
             self.add("manifests", through_api, (api.clone(), folder.clone()), |(api, folder), to| {

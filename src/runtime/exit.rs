@@ -27,6 +27,8 @@ pub enum Ending {
     Signal(Signal),
     OutOfMemory,
     OutOfPids,
+    /// It was not run, because of this damage to its data.
+    Withheld(String),
     Unknown(String),
 }
 
@@ -37,6 +39,7 @@ impl fmt::Display for Ending {
             Self::Signal(signal) => write!(f, "was killed by {signal}"),
             Self::OutOfMemory => f.write_str("ran out of memory (OOM kill)"),
             Self::OutOfPids => f.write_str("ran out of pids"),
+            Self::Withheld(_) => f.write_str("was not started on damaged data"),
             Self::Unknown(what) => f.write_str(what),
         }
     }
@@ -63,10 +66,11 @@ impl Exit {
         }
     }
 
-    /// What etcd has said, if that is that its data is damaged.
+    /// What is wrong with etcd's data, if that is why it has ended.
     pub fn damage(&self, child: &Child) -> Option<String> {
         let (cause, _) = self.complaint(child)?;
-        (child.component == Component::Etcd && damage::is_sign(&cause)).then_some(cause)
+        let is_said = child.component == Component::Etcd && damage::is_sign(&cause);
+        (is_said || matches!(self.ending, Ending::Withheld(_))).then_some(cause)
     }
 
     pub fn last_error(&self, child: &Child) -> Option<String> {
@@ -76,6 +80,9 @@ impl Exit {
 
     /// Why it gave up, if it did, and the setting that this names.
     fn complaint<'a>(&self, child: &'a Child) -> Option<(String, Option<&'a Origin>)> {
+        if let Ending::Withheld(damage) = &self.ending {
+            return Some((damage.clone(), None));
+        }
         let cause = blame::without_wrapping(
             self.tail.cause().filter(|_| matches!(self.ending, Ending::Status(1..)))?,
         );

@@ -6,7 +6,7 @@ use super::executor::Executor;
 use super::exit::{seconds, with_last_lines};
 use super::logs::Level;
 use super::overview;
-use crate::backup;
+use crate::backup::Shelf;
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
@@ -89,7 +89,9 @@ impl Executor<'_> {
         if let (Some(child), Some(exit)) = (self.plan.child(component), self.children.last_exit(component)) {
             let crash = exit.as_crash(child, &outlook);
             self.log.diagnostic(&match exit.damage(child) {
-                Some(_) => crash.note("its data is damaged").help(backup::offer(&self.plan)),
+                Some(words) => {
+                    crash.note(format!("its data is damaged: {words}")).help(Shelf::of(&self.plan).offer())
+                }
                 None => crash,
             });
         }

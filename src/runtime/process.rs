@@ -85,15 +85,8 @@ impl Process {
 }
 
 impl Report {
-    pub fn not_spawned(component: Component, error: &io::Error) -> Self {
-        Self::Exited(
-            component,
-            Exit {
-                ending: Ending::Unknown(format!("could not be run: {error}")),
-                ran_for: Duration::ZERO,
-                tail: Tail::default(),
-            },
-        )
+    pub fn not_spawned(component: Component, ending: Ending) -> Self {
+        Self::Exited(component, Exit { ending, ran_for: Duration::ZERO, tail: Tail::default() })
     }
 }
 

@@ -32,6 +32,15 @@ impl Signals {
         Self(None)
     }
 
+    /// Leaves a request to reload for later.
+    pub async fn stop(&mut self) {
+        let Some(caught) = &mut self.0 else { return std::future::pending().await };
+        tokio::select! {
+            _ = caught.terminate.recv() => {}
+            _ = caught.interrupt.recv() => {}
+        }
+    }
+
     pub async fn next(&mut self) -> Request {
         let Some(caught) = &mut self.0 else { return std::future::pending().await };
         tokio::select! {

@@ -3,10 +3,15 @@
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use fs_err::os::unix::fs::OpenOptionsExt;
-use time::OffsetDateTime;
+use time::format_description::BorrowedFormatItem;
 use time::macros::format_description;
+use time::{OffsetDateTime, PrimitiveDateTime};
+
+const TIMESTAMP: &[BorrowedFormatItem] =
+    format_description!("[year][month][day]T[hour][minute][second].[subsecond digits:3]Z");
 
 /// Replaces `path` with a file that only its owner can read, unless it already is that file.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
@@ -79,8 +84,11 @@ fn mirror(source: &Path, target: &Path, file: fn(&Path, &Path) -> io::Result<()>
 
 /// The time now, for a name. Names sort by it.
 pub fn timestamp() -> io::Result<String> {
-    let form = format_description!("[year][month][day]T[hour][minute][second].[subsecond digits:3]Z");
-    OffsetDateTime::now_utc().format(form).map_err(io::Error::other)
+    OffsetDateTime::now_utc().format(TIMESTAMP).map_err(io::Error::other)
+}
+
+pub fn time_of(timestamp: &str) -> Option<SystemTime> {
+    Some(PrimitiveDateTime::parse(timestamp, TIMESTAMP).ok()?.assume_utc().into())
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {

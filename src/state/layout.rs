@@ -76,6 +76,11 @@ impl Layout {
         self.etcd_member().join("snap/db")
     }
 
+    /// Goes with the data, and so is inside etcd's folder.
+    pub fn lineage(&self) -> PathBuf {
+        self.etcd_member().join("localkube-lineage")
+    }
+
     pub fn etcd_log(&self) -> PathBuf {
         self.etcd_member().join("wal")
     }

@@ -1,7 +1,7 @@
 //! What a start owes the data before any component sees it: no damage is written over, no version is
 //! let at it that cannot read it, and no other version without a backup.
 
-use crate::backup::{self, upgrade};
+use crate::backup::{self, Shelf, upgrade};
 use crate::config::Config;
 use crate::error::{Error, refuse_errors};
 use crate::etcd::damage;
@@ -25,12 +25,12 @@ pub async fn take(state: &StateDir, config: &Config, plan: &Plan, log: &mut Log)
     Notifier::SERVICE.status("starting: looking after the data");
     let work = async {
         let found = tokio::task::spawn_blocking(move || damage::examine(&layout, keeps_its_log_here));
-        match found.await.map_err(Error::failed)?.map_err(|damage| damage::refusal(damage, plan))? {
+        match found.await.map_err(Error::failed)??.map_err(|damage| damage::refusal(damage, plan))? {
             Some(contents) => stored.versions.learn_etcd(contents.version),
             None => log.warning(format!(
                 "{} is missing, so etcd starts with what its log holds, if anything; {}",
                 state.layout.etcd_database().display(),
-                backup::offer(plan)
+                Shelf::of(plan).offer()
             )),
         }
         refuse_errors(plan::forbidden_steps(&stored.versions, &plan.children))?;

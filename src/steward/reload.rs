@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tokio::sync::oneshot;
 
 use super::{Basis, Steward};
-use crate::backup::{self, upgrade};
+use crate::backup::{Shelf, upgrade};
 use crate::component::Component;
 use crate::error::Error;
 use crate::host::Facts;
@@ -61,8 +61,10 @@ impl Steward<'_> {
         self.log.warning("the new configuration does not work; going back to the last one that did");
         let upgraded = self.keep_upgrades(next.facts);
         if let (Ok(Some(upgraded)), Some(backup)) = (&upgraded, backup) {
-            let undo =
-                format!("with the old version installed, {} undoes it", backup::restore_command(&backup));
+            let undo = format!(
+                "to undo it, install the old version and run {}",
+                Shelf::of(&next.plan).restore_command(&backup)
+            );
             cause = cause.with_note(&format!("the change of {upgraded} stays; {undo}"));
         }
         let way_back = async {

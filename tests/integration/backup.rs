@@ -90,6 +90,15 @@ fn backups_are_taken_on_a_schedule_and_only_its_own_are_deleted() {
     wait_until("two are kept beside that", || cluster.backups("scheduled-").len() == 3);
     assert_has(&cluster.localkube(&["status"]).ok(), &["last scheduled backup: "]);
 
+    // An empty cluster in its place must not push its backups out.
+    cluster.stop();
+    let of_the_lost = cluster.backups("scheduled-");
+    fs::remove_dir_all(cluster.path("state/etcd")).unwrap();
+    cluster.start();
+    assert_has(&cluster.log(), &["snap/db is missing", of_the_lost.last().unwrap()]);
+    wait_until("it has had to delete one of its own", || cluster.log().matches("backed up to").count() > 3);
+    assert!(of_the_lost.iter().all(|path| fs::exists(path).unwrap()));
+
     cluster.configure("backup = { interval = \"1s\", dir = \"/sys/backups\" }");
     assert_eq!(cluster.localkube(&["reload"]).ok(), "reloaded, with no restart");
     cluster.await_status("the failure shows", |status| {

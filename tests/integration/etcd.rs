@@ -44,8 +44,8 @@ fn a_reached_quota_is_put_right_or_explained(etcd: &str) {
     cluster.await_status("the problem has gone", |status| !status["problems"].to_string().contains("etcd"));
 }
 
-fn scribble(path: &Path, at: u64, count: usize) {
-    fs::File::options().write(true).open(path).unwrap().write_all_at(&vec![0x55; count], at).unwrap();
+fn scribble(path: &Path, at: usize, bytes: &[u8]) {
+    fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, at as u64).unwrap();
 }
 
 fn damage_is_named_and_kept(etcd: &str) {
@@ -61,20 +61,31 @@ fn damage_is_named_and_kept(etcd: &str) {
 
     let (database, log) = (cluster.path("state/etcd/member/snap/db"), cluster.path("state/etcd/member/wal"));
     let segment = log.join("0000000000000000-0000000000000000.wal");
-    scribble(&segment, 50_000, 2000);
+    let beginning = fs::read(&segment).unwrap()[..2 << 20].to_vec();
+    let inside_a_value = beginning.windows(12).position(|bytes| bytes == b"default/kept").unwrap();
+    scribble(&segment, 0, &[0; 4096]);
     cluster.signal("etcd", Signal::SIGKILL);
-    wait_until("the crash is explained", || cluster.log().contains("its data is damaged"));
+    cluster.await_status("the damage shows", |status| {
+        status["components"]["etcd"]["last-error"].to_string().contains("breaks off at entry")
+    });
     cluster.stop();
+    assert_in_order(&cluster.log(), &["its data is damaged", "`localkube restore "]);
     let refusal = |words: &str| {
         let report = cluster.localkube(&["run", "--quiet"]).fails(78);
         assert_in_order(&report, &[words, "left as it is", "`localkube restore "]);
         report
     };
-    refusal("state/etcd is damaged: ");
+    refusal("member/wal is damaged: it breaks off");
+    scribble(&segment, 0, &beginning[..4096]);
+    scribble(&segment, inside_a_value, b"changed");
+    refusal("crc mismatch");
+    let salvage = cluster.localkube(&["backup", cluster.path("salvage").to_str().unwrap()]);
+    assert_has(&salvage.stderr, &["in etcd's log, which was not read"]);
+    salvage.ok();
     fs::rename(&segment, log.join("lost")).unwrap();
-    refusal("its log is missing");
+    refusal("member/wal is damaged: it is missing");
     fs::rename(log.join("lost"), &segment).unwrap();
-    scribble(&database, 8192, 200_000);
+    scribble(&database, 8192, &[0x55; 200_000]);
     let damaged = fs::read(&database).unwrap();
     let report = refusal("member/snap/db is damaged: ");
     assert_has(&cluster.localkube(&["doctor"]).stderr, &["member/snap/db is damaged"]);
@@ -84,7 +95,7 @@ fn damage_is_named_and_kept(etcd: &str) {
     );
 
     let offered = report.split_once("`localkube restore ").unwrap().1.split_once('`').unwrap().0;
-    cluster.localkube(&["restore", offered]).ok();
+    cluster.localkube(&Vec::from_iter(["restore"].into_iter().chain(offered.split(' ')))).ok();
     cluster.start();
     cluster.kubectl("get configmap kept").ok();
     assert!(

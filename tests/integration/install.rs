@@ -33,7 +33,12 @@ fn without_systemd_or_root_it_runs_a_control_plane_in_the_foreground() {
     assert_eq!(host.sh("pgrep -cu user '^(etcd|kube-)'").ok(), "4");
     assert_has(&localkube("run").fails(78), &["needs root", "--role control-plane"]);
 
+    localkube("backup /home/user/own.tar.gz").ok();
     host.sh("systemctl stop terminal").ok();
+    assert_has(
+        &localkube("restore /home/user/own.tar.gz").ok(),
+        &["restored the cluster in /home/user/.local/state"],
+    );
     let said = [
         "systemd is not PID 1",
         "in the foreground",

@@ -75,10 +75,15 @@ pub fn assert_in_order(text: &str, parts: &[&str]) {
 
 /// The limit only ends a test that has failed; it is no measure of speed.
 #[track_caller]
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    wait_up_to(Duration::from_secs(120), what, condition);
+}
+
+#[track_caller]
+pub fn wait_up_to(limit: Duration, what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
-        assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        assert!(began.elapsed() < limit, "gave up waiting until {what}");
         // Each look starts processes, which compete with what is awaited.
         std::thread::sleep(
             (began.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_millis(300)),

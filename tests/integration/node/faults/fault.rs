@@ -40,7 +40,10 @@ impl Fault {
     pub fn lesser() -> Vec<Self> {
         let signals =
             CHILDREN.into_iter().flat_map(|child| ["KILL", "STOP"].map(|signal| Self::Signal(signal, child)));
-        signals.chain((0..BAD_FILES.len()).map(Self::BadReload)).chain([Self::FullDisk("apiserver")]).collect()
+        signals
+            .chain((0..BAD_FILES.len()).map(Self::BadReload))
+            .chain([Self::FullDisk("apiserver")])
+            .collect()
     }
 
     pub fn greater() -> Vec<Self> {

@@ -5,7 +5,7 @@ mod fault;
 mod writer;
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fault::{During, Fault};
 use writer::Writer;
@@ -56,8 +56,8 @@ impl Campaign {
         campaign
     }
 
-    /// Returns the seconds from the end of each fault until a write is acknowledged by a ready cluster.
-    fn run(&mut self, faults: &[Fault]) -> BTreeMap<String, Vec<f64>> {
+    /// Returns the seconds from the end of each fault until a ready cluster takes a write, and until the pod answers.
+    fn run(&mut self, faults: &[Fault]) -> BTreeMap<String, Vec<[f64; 2]>> {
         let mut times = BTreeMap::<_, Vec<_>>::new();
         for (number, &fault) in faults.iter().enumerate() {
             println!("{:3} {fault:?}", number + 1);
@@ -66,7 +66,7 @@ impl Campaign {
             times.entry(fault.kind()).or_default().push(took);
             self.judge();
             println!(
-                "    back in {took:.1} s; {} writes; {:?}",
+                "    back in {took:.1?} s; {} writes; {:?}",
                 self.writer.count(),
                 self.samples.last().unwrap()
             );
@@ -74,13 +74,21 @@ impl Campaign {
         times
     }
 
-    fn await_recovery(&self, victim: Option<u64>) -> f64 {
+    fn await_recovery(&self, victim: Option<u64>) -> [f64; 2] {
         let gone = victim.map(|pid| format!("test ! -e /proc/{pid}; ")).unwrap_or_default();
         let is_ready = format!("{gone}systemctl is-active localkube; localkube status");
         wait_until("the cluster is ready", || self.host.sh(&is_ready).code == Some(0));
         let before = self.writer.count();
         wait_until("it takes writes", || self.writer.count() > before);
-        self.calm_since.elapsed().as_secs_f64()
+        let ready = self.calm_since.elapsed().as_secs_f64();
+        // A full disk evicts it, and after a long outage each controller in turn is still backing off.
+        wait_up_to(Duration::from_secs(400), "the pod answers through its Service", || {
+            self.host
+                .sh(&format!("{WEB} busybox timeout 3 busybox wget -qO- http://web/image"))
+                .stdout
+                .contains(PAGE)
+        });
+        [ready, self.calm_since.elapsed().as_secs_f64()]
     }
 
     fn judge(&mut self) {
@@ -90,12 +98,6 @@ impl Campaign {
             lost.is_some()
         });
         assert_eq!(lost, Some(Vec::new()), "acknowledged writes are gone");
-        wait_until("the pod answers through its Service", || {
-            self.host
-                .sh(&format!("{WEB} busybox timeout 3 busybox wget -qO- http://web/image"))
-                .stdout
-                .contains(PAGE)
-        });
         let census =
             format!("ps -eo comm= | grep -xE '{}' | LC_ALL=C sort | xargs", PROGRAMS.replace(' ', "|"));
         wait_until("there is one process of each", || self.host.sh(&census).ok() == PROGRAMS);
@@ -153,15 +155,14 @@ fn long_campaign() {
     let life = campaign.samples.clone();
     times.extend(campaign.run(&greater));
 
-    println!("\n| fault | count | median (s) | longest (s) |\n|---|---|---|---|");
-    for (kind, mut times) in times {
-        times.sort_by(f64::total_cmp);
-        println!(
-            "| {kind} | {} | {:.1} | {:.1} |",
-            times.len(),
-            times[times.len() / 2],
-            times[times.len() - 1]
-        );
+    println!("\n| fault | count | to ready: median, longest (s) | to the pod (s) |\n|---|---|---|---|");
+    for (kind, times) in times {
+        let [ready, pod] = [0, 1].map(|column| {
+            let mut times: Vec<_> = times.iter().map(|pair| pair[column]).collect();
+            times.sort_by(f64::total_cmp);
+            format!("{:.1}, {:.1}", times[times.len() / 2], times[times.len() - 1])
+        });
+        println!("| {kind} | {} | {ready} | {pod} |", times.len());
     }
     let (writes, minutes) = (campaign.writer.count() + campaign.taken_back, began.elapsed().as_secs() / 60);
     println!(
