@@ -39,7 +39,7 @@ pub fn take_as_found(base: &Base, to: &Path) -> Result<Vec<Diagnostic>, Error> {
     let size =
         fs_err::metadata(to).map_or(0, |present| if present.is_file() { present.len() } else { u64::MAX });
     if size > 0 && archive::read(to, None).is_err() {
-        let diagnostic = Diagnostic::error(format!("{} exists, and is not a backup", to.display()));
+        let diagnostic = Diagnostic::error(format!("{} exists, and is not a whole backup", to.display()));
         return Err(Error::Failed(diagnostic.help("name a new file, such as cluster.tar.gz")));
     }
     loop {

@@ -25,7 +25,7 @@ fn a_restore_takes_the_cluster_back_and_can_itself_be_undone() {
     let seen = revision(&cluster);
 
     fs::write(&notes, "mine").unwrap();
-    assert_has(&cluster.localkube(&["backup", &notes]).fails(1), &["exists, and is not a backup"]);
+    assert_has(&cluster.localkube(&["backup", &notes]).fails(1), &["exists, and is not a whole backup"]);
     assert_has(&cluster.localkube(&["restore", &notes]).fails(1), &["is not a localkube backup"]);
     fs::write(&notes, &fs::read(&archive).unwrap()[..20_000]).unwrap();
     assert_has(&cluster.localkube(&["restore", &notes]).fails(1), &["is damaged", "nothing was changed"]);
