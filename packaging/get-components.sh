@@ -47,7 +47,7 @@ done
 if ((${#packages[@]})); then
   if ! command -v micromamba >/dev/null; then
     echo "error: micromamba is needed to get ${!packages[*]} from conda-forge" >&2
-    echo "help: install micromamba, or give install.sh a folder of binaries with --components" >&2
+    echo "help: install micromamba, or use \`localkube fetch\`" >&2
     exit 1
   fi
   micromamba create --yes --quiet --prefix "$work/conda" --override-channels --channel conda-forge "${!packages[@]}" >&2

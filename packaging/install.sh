@@ -70,16 +70,13 @@ for program in "${programs[@]}"; do
     sources[$program]=$work/$program
   fi
 done
-# Only a restore needs these, so a folder of components may lack them.
-if [[ -z $components ]] && { ! is_present etcd || ! { is_present etcdutl || is_present etcdctl; }; }; then missing+=(etcdctl); fi
-if ((${#missing[@]})); then
-  [[ -z $components ]] || fail "$components lacks ${missing[*]}"
-  say "getting ${missing[*]}"
-  "$source_dir/packaging/get-components.sh" "$work" "${version:-1.34.3}" "${missing[@]}"
+# Only a restore needs these, so a folder of components may lack them, and a host with no network.
+if [[ -z $components ]] && ! is_present etcd; then
+  missing+=(etcdctl)
+elif [[ -z $components ]] && ! is_present etcdutl && ! is_present etcdctl; then
+  "$source_dir/packaging/get-components.sh" "$work" any etcdctl || say "going on without etcdctl, which a restore needs"
 fi
-for program in etcdctl etcdutl; do
-  [[ ! -f ${components:-$work}/$program ]] || sources[$program]=${components:-$work}/$program
-done
+[[ -z $components ]] || ((${#missing[@]} == 0)) || fail "$components lacks ${missing[*]}"
 
 if [[ -z $binary ]]; then
   command -v cargo >/dev/null ||
@@ -89,6 +86,22 @@ if [[ -z $binary ]]; then
   cargo build --release --locked --manifest-path "$source_dir/Cargo.toml" --target-dir "$target_dir"
   binary=$target_dir/release/localkube
 fi
+
+if ((${#missing[@]})); then
+  say "getting ${missing[*]}"
+  if command -v micromamba >/dev/null; then
+    "$source_dir/packaging/get-components.sh" "$work" "${version:-1.34.3}" "${missing[@]}"
+  else
+    role=control-plane
+    $has_systemd && role=all
+    "$(realpath "$binary")" fetch --config /dev/null --role "$role" --kubernetes-version "${version:-1.34.3}" --to "$work/fetched" >&2
+    for program in "${missing[@]}"; do mv "$work/fetched/$program" "$work"; done
+    [[ ! -f $work/etcd ]] || mv "$work/fetched/etcdutl" "$work"
+  fi
+fi
+for program in etcdctl etcdutl; do
+  [[ ! -f ${components:-$work}/$program ]] || sources[$program]=${components:-$work}/$program
+done
 
 # iptables comes with libraries and starts no service, so it is installed whole.
 if $has_systemd && [[ -z $components ]] && ! is_present iptables && command -v apt-get >/dev/null; then

@@ -19,6 +19,7 @@ mod digest;
 mod doctor;
 mod error;
 mod etcd;
+mod fetch;
 mod gateway;
 mod host;
 mod http;

@@ -4,6 +4,7 @@ mod backup;
 mod check;
 mod config;
 mod doctor;
+mod fetch;
 mod image;
 mod kubeconfig;
 mod kubectl;
@@ -70,6 +71,8 @@ enum Command {
     Pool(pool::Options),
     #[command(name = reaper::COMMAND, hide = true)]
     Reap { plane: std::path::PathBuf },
+    /// Get the components from their projects' releases
+    Fetch(fetch::Options),
     /// Write the cluster, running or stopped, to one verified archive
     ///
     /// It holds etcd's data, the keys and the cluster's identity. It does not hold the data in
@@ -107,6 +110,7 @@ pub fn main() -> ExitCode {
         }
         Command::Kubectl(options) => kubectl::run(&flags, options),
         Command::Image(command) => image::run(&flags, command),
+        Command::Fetch(options) => fetch::run(&flags, options),
         Command::Backup(options) => backup::take(&flags, options),
         Command::Restore(options) => backup::restore(&flags, options),
         Command::MigrateNetwork(options) => migrate_network::run(&flags, options),

@@ -16,10 +16,10 @@ use std::collections::BTreeMap;
 
 pub use help::{Help, Takes};
 use network::HostNetwork;
-pub use node::{Firewall, NodeFacts, PROXY_VARIABLES, RuntimeFacts};
+pub use node::{CNI_PLUGINS, Firewall, NodeFacts, PROXY_VARIABLES, RuntimeFacts};
 pub use pinned::Pinned;
 pub use programs::Program;
-pub use search::{locate, missing_folders};
+pub use search::{components_dir, locate, missing_folders};
 
 use crate::component::Component;
 use crate::config::{Config, DnsName};

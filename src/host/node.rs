@@ -12,7 +12,7 @@ use crate::diagnostic::Diagnostic;
 use crate::systemd::manager::Manager;
 
 pub const PROXY_VARIABLES: [&str; 3] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
-const CNI_PLUGINS: [&str; 4] = ["ptp", "host-local", "portmap", "loopback"];
+pub const CNI_PLUGINS: [&str; 4] = ["ptp", "host-local", "portmap", "loopback"];
 
 #[derive(Debug)]
 pub struct NodeFacts {

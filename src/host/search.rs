@@ -1,7 +1,7 @@
 //! Finds binaries.
 
-use std::env;
 use std::path::PathBuf;
+use std::{env, io};
 
 use nix::unistd::{AccessFlags, access};
 
@@ -9,11 +9,17 @@ use super::user;
 use crate::diagnostic::Diagnostic;
 use crate::origin::Sourced;
 
-/// Where the installer puts the components.
+/// Where the installer and `fetch` put the components.
 const SYSTEM_COMPONENTS_DIR: &str = "/usr/local/lib/localkube/bin";
 /// Searched after PATH, which for a user often lacks the first two.
 const DISTRIBUTION_DIRS: [&str; 5] =
     ["/usr/sbin", "/sbin", "/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
+
+/// The one that this user can install into.
+pub fn components_dir() -> io::Result<PathBuf> {
+    let system = user::is_root().then(|| SYSTEM_COMPONENTS_DIR.into());
+    system.or_else(user::components_dir).ok_or_else(|| io::Error::other("this user has no home folder"))
+}
 
 pub fn missing_folders(bin_dirs: &Sourced<Vec<PathBuf>>) -> impl Iterator<Item = Diagnostic> {
     bin_dirs.value.iter().filter(|dir| !dir.is_dir()).map(|dir| {
@@ -42,18 +48,21 @@ pub fn locate(name: &str, bin_dirs: &[PathBuf]) -> Result<PathBuf, Diagnostic> {
             .help(format!("run `chmod +x {}`", found.display()))),
         None => {
             let searched: Vec<_> = own_dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+            let help = match source(name) {
+                Some(source) => format!(
+                    "`localkube fetch` gets it; or take it from {source} and add its folder to `bin-dirs`"
+                ),
+                None => "install your distribution's package of that name".to_owned(),
+            };
             Err(Diagnostic::error(format!("{name} was not found"))
                 .note(format!("looked in {} and PATH", searched.join(", ")))
-                .help(format!(
-                    "packaging/install.sh gets it; or take it from {} and add its folder to `bin-dirs`",
-                    source(name)
-                )))
+                .help(help))
         }
     }
 }
 
-fn source(name: &str) -> &'static str {
-    match name {
+fn source(name: &str) -> Option<&'static str> {
+    Some(match name {
         "etcd" => "Debian's package etcd-server",
         "kubectl" => "conda-forge's package kubernetes-client",
         "kubelet" | "kube-proxy" => "conda-forge's package kubernetes-node",
@@ -63,6 +72,7 @@ fn source(name: &str) -> &'static str {
         "coredns" => "conda-forge's package coredns",
         "containerd" | "containerd-shim-runc-v2" | "ctr" => "Debian's package containerd",
         "ptp" | "host-local" | "portmap" | "loopback" => "Debian's package containernetworking-plugins",
-        _ => "your distribution's package of that name",
-    }
+        "runc" => "Debian's package runc",
+        _ => return None,
+    })
 }

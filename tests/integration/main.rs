@@ -5,6 +5,7 @@ mod certificates;
 mod check;
 mod commands;
 mod etcd;
+mod fetch;
 mod gateway;
 mod install;
 mod limits;

@@ -4,6 +4,7 @@ mod addons;
 mod changes;
 mod diagnosis;
 mod faults;
+mod fetch;
 mod hosts;
 mod lifecycle;
 mod listeners;

@@ -1,0 +1,161 @@
+//! Gets a matching set of the components from their projects' own releases.
+
+mod catalog;
+mod download;
+mod install;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use catalog::Asset;
+pub use catalog::{Arch, DEFAULT_KUBERNETES, Release, releases};
+pub use download::Source;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use semver::Version;
+
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::host::{locate, programs};
+use crate::node::tool;
+use crate::state::files;
+
+const AT_ONCE: usize = 4;
+const OLDEST_MINOR: u64 = 18;
+
+/// A version of Kubernetes as people write it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wanted {
+    Exactly(Version),
+    NewestPatchOf(u64),
+}
+
+impl FromStr for Wanted {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().trim_start_matches(['v', 'V']);
+        match (text.parse::<Version>(), text.strip_prefix("1.").map(str::parse)) {
+            (Ok(version), _) if version.major == 1 && version.minor >= OLDEST_MINOR => {
+                Ok(Self::Exactly(version))
+            }
+            (_, Some(Ok(minor @ OLDEST_MINOR..))) => Ok(Self::NewestPatchOf(minor)),
+            _ => Err(format!(
+                "expected a version such as {DEFAULT_KUBERNETES} or 1.34, from 1.{OLDEST_MINOR} on"
+            )),
+        }
+    }
+}
+
+impl Wanted {
+    pub async fn resolve(self, source: &Source) -> Result<Version, Error> {
+        let minor = match self {
+            Self::Exactly(version) => return Ok(version),
+            Self::NewestPatchOf(minor) => minor,
+        };
+        let address = catalog::newest_patch_of(minor);
+        match source.text(&address).await?.parse() {
+            Ok(Self::Exactly(version)) if version.minor == minor => Ok(version),
+            _ => Err(Error::failed(format!("{address} names no release of 1.{minor}"))),
+        }
+    }
+}
+
+/// The one that is installed, if that is of a later minor version: its data must not get an older one.
+pub async fn newer_installed(release: &Release, bin_dirs: &[PathBuf]) -> Option<Version> {
+    let path = locate(release.project, bin_dirs)
+        .ok()
+        .filter(|_| ["etcd", "containerd"].contains(&release.project))?;
+    let installed =
+        programs::parse_version(&tool::run(&path, &["--version"], tokio::io::empty()).await.ok()?)?;
+    ((installed.major, installed.minor) > (release.version.major, release.version.minor)).then_some(installed)
+}
+
+/// Keeps each release in a folder beside `bin`, so that going back to one takes no download.
+pub async fn install(source: &Source, releases: Vec<Release>, arch: Arch, bin: &Path) -> Result<(), Error> {
+    let kept = bin.with_file_name("releases");
+    install::create_shared_dir(&kept)?;
+    let turn = fs_err::File::open(&kept)?;
+    if turn.file().try_lock().is_err() {
+        let _ = writeln!(io::stderr(), "waiting for another fetch");
+        turn.file().lock()?;
+    }
+    let folder_of =
+        |Release { project, version, .. }: &Release| kept.join(format!("{project}-{version}-{arch}"));
+    Ok(install::switch(bin, &gather(source, releases, folder_of).await?)?)
+}
+
+/// For another machine, or for `bin-dirs`. Nothing else is written.
+pub async fn export(source: &Source, releases: Vec<Release>, to: &Path) -> Result<(), Error> {
+    if to.try_exists()? && fs_err::read_dir(to)?.next().is_some() {
+        let diagnostic = Diagnostic::error(format!("{} is not empty", to.display()));
+        return Err(Error::Failed(diagnostic.help("--to takes a new or empty folder")));
+    }
+    let parent = to.parent().unwrap_or(to);
+    install::create_shared_dir(parent)?;
+    let scratch = tempfile::Builder::new().prefix(".localkube-fetch-").tempdir_in(parent)?;
+    let staged = scratch.path().join("set");
+    tokio::select! {
+        gathered = gather(source, releases, |_| staged.clone()) => gathered?,
+        _ = tokio::signal::ctrl_c() => return Err(Error::failed("interrupted")),
+    };
+    Ok(files::publish(&staged, to)?)
+}
+
+/// Returns every program's path. One that is there already has been verified before.
+async fn gather(
+    source: &Source,
+    releases: Vec<Release>,
+    folder_of: impl Fn(&Release) -> PathBuf,
+) -> Result<Vec<PathBuf>, Error> {
+    let bars = MultiProgress::new();
+    let (mut programs, mut missing) = (Vec::new(), Vec::new());
+    for release in releases {
+        let folder = folder_of(&release);
+        for asset in release.assets {
+            let paths: Vec<_> = asset.programs.iter().map(|program| folder.join(program)).collect();
+            missing.extend(
+                (!paths.iter().all(|path| path.exists())).then(|| get(source, asset, folder.clone(), &bars)),
+            );
+            programs.extend(paths);
+        }
+    }
+    let all = stream::iter(missing).buffer_unordered(AT_ONCE).try_collect::<()>();
+    all.await.map_err(|error| error.with_note("nothing was installed"))?;
+    Ok(programs)
+}
+
+async fn get(source: &Source, asset: Asset, folder: PathBuf, bars: &MultiProgress) -> Result<(), Error> {
+    let style =
+        ProgressStyle::with_template("{prefix:44} {bar:20} {bytes:>10} of {total_bytes:10} {wide_msg}");
+    let bar = ProgressBar::no_length()
+        .with_style(style.map_err(Error::failed)?)
+        .with_prefix(asset.file_name().to_owned());
+    let bar = bars.add(bar);
+    install::create_shared_dir(&folder)?;
+    // Gone however this ends, short of a kill; and then the next run writes over it.
+    let download = tempfile::TempPath::try_from_path(folder.join(format!(".{}.partial", asset.file_name())))?;
+    source.verified(&asset, &download, &bar).await?;
+    install::unpack(&asset, &download, &folder)?;
+    bar.finish_with_message("verified");
+    if !io::stderr().is_terminal() {
+        let _ = writeln!(io::stderr(), "got and verified {}", asset.file_name());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_is_read_as_people_write_it() {
+        assert_eq!("v1.34.3\n".parse(), Ok(Wanted::Exactly(Version::new(1, 34, 3))));
+        assert_eq!("1.35.0-rc.1".parse(), Ok(Wanted::Exactly("1.35.0-rc.1".parse().unwrap())));
+        assert_eq!("1.30".parse(), Ok(Wanted::NewestPatchOf(30)));
+        assert!(
+            ["1.3", "1.17.9", "34", "latest", "1.34.3/.."].iter().all(|text| text.parse::<Wanted>().is_err())
+        );
+    }
+}

@@ -1,0 +1,85 @@
+//! `fetch`, from a stand-in for the upstream sites that holds the real binaries.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use crate::support::*;
+
+struct Proxy(Child);
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+#[test]
+fn through_a_proxy_it_retries_and_takes_nothing_that_is_not_whole() {
+    let work = tempfile::tempdir().unwrap();
+    let path = |name: &str| work.path().join(name);
+    let site = rcgen::generate_simple_self_signed(["dl.k8s.io", "github.com", "cdn.test"].map(str::to_owned))
+        .unwrap();
+    fs::write(path("cert.pem"), site.cert.pem()).unwrap();
+    fs::write(path("key.pem"), site.signing_key.serialize_pem()).unwrap();
+    let mut proxy = Command::new("python3");
+    let mut proxy = Proxy(
+        proxy
+            .args([source("tests/fetch/proxy.py"), cached("mirror"), path("")])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
+    let mut requests = BufReader::new(proxy.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let url = format!("http://127.0.0.1:{}", requests.next().unwrap());
+    let fetch = |version: &str| {
+        let mut command = Command::new(LOCALKUBE);
+        command.env_clear().env("HTTPS_PROXY", &url).env("SSL_CERT_FILE", path("cert.pem"));
+        command.args([
+            "fetch",
+            "--config",
+            "/dev/null",
+            "--role",
+            "control-plane",
+            "--kubernetes-version",
+            version,
+            "--to",
+        ]);
+        Outcome::of(command.arg(path("out/bin")))
+    };
+
+    assert_has(
+        &fetch("1.34.99").fails(1),
+        &["https://dl.k8s.io/release/v1.34.99/bin/linux/amd64/kube", "404"],
+    );
+    fs::write(path("kubectl"), "truncate 503 truncate alter").unwrap();
+    assert_has(&fetch(NEWEST).fails(1), &["amd64/kubectl: its SHA-256 is", "nothing was installed"]);
+    assert_eq!(path("out").read_dir().unwrap().count(), 0);
+
+    fs::write(path("etcd-v3.5.29-linux-amd64.tar.gz"), "truncate").unwrap();
+    assert_has(&fetch("v1.34").ok(), &["put kubernetes 1.34.3, etcd 3.5.29 in"]);
+    let mut names: Vec<_> =
+        path("out/bin").read_dir().unwrap().map(|file| file.unwrap().file_name()).collect();
+    names.sort();
+    assert_eq!(
+        names,
+        [
+            "etcd",
+            "etcdctl",
+            "etcdutl",
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kube-scheduler",
+            "kubectl"
+        ]
+    );
+    assert_has(
+        &Outcome::of(Command::new(path("out/bin/etcdutl")).arg("version")).ok(),
+        &["etcdutl version: 3.5"],
+    );
+    assert_has(&fetch(NEWEST).fails(1), &["is not empty"]);
+    drop(proxy);
+    assert!(
+        requests.all(|request| request.contains("/release/") || request.starts_with("github.com/etcd-io/"))
+    );
+}
