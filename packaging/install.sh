@@ -124,13 +124,7 @@ if ! $has_systemd; then
   exec "$installed" run --role control-plane --quiet
 fi
 
-"${as_owner[@]}" install -D -m 644 -t /usr/lib/systemd/system "$source_dir/systemd/localkube.service"
-"${as_owner[@]}" install -D -m 644 -t /usr/lib/systemd/user "$source_dir"/systemd/localkube-pool.{socket,service}
-"${as_owner[@]}" install -d /etc/localkube.toml.d
-"${as_owner[@]}" install -D -m 644 -t /usr/share/localkube "$source_dir/etc/localkube.schema.json"
-[[ -e /etc/localkube.toml ]] || "${as_owner[@]}" install -m 644 "$source_dir/etc/localkube.toml" /etc/localkube.toml
-"${as_owner[@]}" systemctl daemon-reload
-"${as_owner[@]}" systemctl enable --quiet localkube
+"${as_owner[@]}" "$installed" install >/dev/null
 $start || exit 0
 
 say "starting localkube.service"

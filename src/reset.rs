@@ -9,8 +9,9 @@ use nix::unistd::Pid;
 use crate::config::Base;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::host::user;
 use crate::node::{self, mounts};
-use crate::state::{self, Layout, StateDir, StateError};
+use crate::state::{self, Layout, SHARED_KUBECONFIG, StateDir, StateError, files};
 use crate::systemd::manager::{Manager, SERVICE};
 
 /// An error for a folder that is not ours to delete.
@@ -19,11 +20,14 @@ pub fn has_cluster(layout: &Layout) -> Result<bool, StateError> {
     Ok(layout.format().try_exists()?)
 }
 
-/// If it fails halfway it can be run again: the folder's `format` file goes last but for the lock.
-pub async fn reset(base: &Base, foreign_runtime: Option<&Path>, is_the_service: bool) -> Result<(), Error> {
+/// Stops the cluster and takes it off the host. Its state folder stays, and a start brings it back.
+pub async fn clear_host(
+    base: &Base,
+    foreign_runtime: Option<&Path>,
+    is_the_service: bool,
+) -> Result<StateDir, Error> {
     let explain = |error: StateError| error.explain(&base.state_dir.origin);
     let layout = Layout::new(&fs_err::canonicalize(&base.state_dir.value)?);
-    refuse_foreign_mounts(&layout)?;
     // A unit that keeps failing holds no lock between its attempts, and would make a new cluster.
     if is_the_service && let Ok(manager) = Manager::connect().await {
         manager.stop_and_wait(SERVICE).await.map_err(Error::failed)?;
@@ -36,6 +40,17 @@ pub async fn reset(base: &Base, foreign_runtime: Option<&Path>, is_the_service: 
         let _only_node = state::lock_node().map_err(explain)?;
         node::remove(&layout, &base.bin_dirs.value, foreign_runtime).await?;
     }
+    if base.is_the_systems() && user::is_root() {
+        files::remove_if_present(Path::new(SHARED_KUBECONFIG))?;
+    }
+    Ok(state)
+}
+
+/// If it fails halfway it can be run again: the folder's `format` file goes last but for the lock.
+pub async fn reset(base: &Base, foreign_runtime: Option<&Path>, is_the_service: bool) -> Result<(), Error> {
+    let layout = Layout::new(&fs_err::canonicalize(&base.state_dir.value)?);
+    refuse_foreign_mounts(&layout)?;
+    let state = clear_host(base, foreign_runtime, is_the_service).await?;
     for entry in fs_err::read_dir(layout.root())? {
         let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
         if kind.is_dir() && !path.ends_with("lost+found") {

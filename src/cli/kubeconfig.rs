@@ -7,8 +7,8 @@ use clap::builder::NonEmptyStringValueParser;
 use super::{print, setup};
 use crate::config::Flags;
 use crate::error::Error;
-use crate::pki;
 use crate::state::Layout;
+use crate::{host, merge, pki};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,15 +18,28 @@ pub struct Options {
     /// A group of that user; may be repeated
     #[arg(long, requires = "user", value_parser = NonEmptyStringValueParser::new())]
     group: Vec<String>,
+    /// Add it as a context to $KUBECONFIG or ~/.kube/config, instead of printing it
+    #[arg(long)]
+    merge: bool,
 }
 
-pub fn run(flags: &Flags, Options { user, group }: Options) -> Result<ExitCode, Error> {
+pub fn run(flags: &Flags, Options { user, group, merge }: Options) -> Result<ExitCode, Error> {
     let base = setup::find_nearest_cluster(flags)?;
-    let (_, text) = setup::admin_kubeconfig(&base)?;
-    match user {
-        Some(user) => {
-            print::text(&pki::kubeconfig_for(&Layout::new(&base.state_dir.value), &text, &user, &group)?)
-        }
-        None => print::text(&text),
+    let (_, mut text) = setup::admin_kubeconfig(&base)?;
+    if let Some(user) = &user {
+        text = pki::kubeconfig_for(&Layout::new(&base.state_dir.value), &text, user, &group)?;
     }
+    if !merge {
+        return print::text(&text);
+    }
+    let kubectl = host::locate("kubectl", &base.bin_dirs.value).map_err(Error::refused)?;
+    let (context, is_current) = merge::merge(&kubectl, &text, user.as_deref())?;
+    // With sudo it is root's, which people do not expect.
+    let file = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()).map(Into::into);
+    let file = file.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".kube/config"));
+    let advice = match is_current {
+        true => ", which is the current one".to_owned(),
+        false => format!("; to switch to it, run `kubectl config use-context {context}`"),
+    };
+    print::text(&format!("{} now has the context {context}{advice}\n", file.display()))
 }

@@ -6,6 +6,7 @@ mod config;
 mod doctor;
 mod fetch;
 mod image;
+mod install;
 mod kubeconfig;
 mod kubectl;
 mod migrate_network;
@@ -71,6 +72,8 @@ enum Command {
     Pool(pool::Options),
     #[command(name = reaper::COMMAND, hide = true)]
     Reap { plane: std::path::PathBuf },
+    /// Install this program and its service, man pages and completions
+    Install(install::Options),
     /// Get the components from their projects' releases
     Fetch(fetch::Options),
     /// Write the cluster, running or stopped, to one verified archive
@@ -88,7 +91,7 @@ enum Command {
 
 /// Runs the `localkube` program on this process's arguments. Call it from the main thread.
 pub fn main() -> ExitCode {
-    let matches = with_original_flags(Cli::command()).get_matches();
+    let matches = command().get_matches();
     let Cli { command, run, mut flags } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     flags.original = original::Given::of(&matches);
@@ -110,6 +113,7 @@ pub fn main() -> ExitCode {
         }
         Command::Kubectl(options) => kubectl::run(&flags, options),
         Command::Image(command) => image::run(&flags, command),
+        Command::Install(options) => install::run(options),
         Command::Fetch(options) => fetch::run(&flags, options),
         Command::Backup(options) => backup::take(&flags, options),
         Command::Restore(options) => backup::restore(&flags, options),
@@ -120,6 +124,10 @@ pub fn main() -> ExitCode {
         print::diagnostics(error.diagnostics());
         error.exit_code()
     })
+}
+
+fn command() -> clap::Command {
+    with_original_flags(Cli::command())
 }
 
 /// They are not clap's global flags, which `kubectl` would take for its own, such as `--v`.

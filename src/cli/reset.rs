@@ -15,9 +15,12 @@ pub struct Options {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
+    /// Only stop it, and take its pods, mounts and firewall rules off this host
+    #[arg(long)]
+    keep_data: bool,
 }
 
-pub fn run(flags: &Flags, Options { yes }: Options) -> Result<ExitCode, Error> {
+pub fn run(flags: &Flags, Options { yes, keep_data }: Options) -> Result<ExitCode, Error> {
     let base = setup::find_cluster(flags)?;
     let folder = base.state_dir.value.display();
     if !reset::has_cluster(&Layout::new(&base.state_dir.value))
@@ -25,7 +28,7 @@ pub fn run(flags: &Flags, Options { yes }: Options) -> Result<ExitCode, Error> {
     {
         return print::text(&format!("there is no cluster in {folder}\n"));
     }
-    if !yes {
+    if !yes && !keep_data {
         write!(
             io::stderr(),
             "This stops the cluster in {folder} and deletes it, with the data in its volumes and the backups in that folder.\nType yes to go on: "
@@ -39,11 +42,12 @@ pub fn run(flags: &Flags, Options { yes }: Options) -> Result<ExitCode, Error> {
     // A file with errors is often why someone resets.
     let foreign_runtime =
         setup::sources(flags).load_leniently().ok().and_then(|loaded| loaded.config.containerd.endpoint);
-
-    block_on(reset::reset(
-        &base,
-        foreign_runtime.as_ref().map(|socket| socket.value.0.as_path()),
-        setup::is_the_service(&base),
-    ))?;
+    let (foreign_runtime, is_the_service) =
+        (foreign_runtime.as_ref().map(|socket| socket.value.0.as_path()), setup::is_the_service(&base));
+    if keep_data {
+        block_on(reset::clear_host(&base, foreign_runtime, is_the_service))?;
+        return print::text(&format!("took the cluster off this host; its data stays in {folder}\n"));
+    }
+    block_on(reset::reset(&base, foreign_runtime, is_the_service))?;
     print::text(&format!("deleted the cluster in {folder}\n"))
 }

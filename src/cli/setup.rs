@@ -7,8 +7,9 @@ use crate::config::{Base, Flags, Loaded, Sources};
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host::{Facts, user};
+use crate::pki::GROUP;
 use crate::plan::Plan;
-use crate::state::{Layout, StateError};
+use crate::state::{Layout, SHARED_KUBECONFIG, StateError};
 use crate::systemd::manager::Manager;
 use crate::{preflight, testenv};
 
@@ -73,6 +74,16 @@ pub fn admin_kubeconfig(base: &Base) -> Result<(PathBuf, String), Error> {
             Diagnostic::error(format!("no cluster has been started in {}", base.state_dir.value.display()))
                 .help("run `systemctl start localkube`, or give the --config or --state-dir that `localkube run` has"),
         )),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && base.is_the_systems() => {
+            let text = fs_err::read_to_string(SHARED_KUBECONFIG).map_err(|shared| {
+                let help = match shared.kind() {
+                    ErrorKind::NotFound => format!("use sudo; the group {GROUP} has access once the service has started"),
+                    _ => format!("use sudo, or join the group {GROUP} and log in again"),
+                };
+                Error::Failed(Diagnostic::error(error).help(help))
+            })?;
+            Ok((SHARED_KUBECONFIG.into(), text))
+        }
         Err(error) => Err(StateError::Io(error).explain(&base.state_dir.origin)),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::address::{Bind, Port};
@@ -14,7 +14,7 @@ use super::process::{Identifier, Process};
 use super::reader::Table;
 use super::value::{FromValue, Name, Value};
 use crate::component::Component;
-use crate::origin::{Origin, Sourced};
+use crate::origin::{Origin, Sourced, Span};
 
 #[derive(Debug)]
 pub struct Config {
@@ -218,6 +218,16 @@ impl Config {
 
 fn component<T>(top: &mut Table, component: Component, read: impl FnOnce(&mut Table) -> T) -> T {
     top.table(component.key(), component.program(), read)
+}
+
+impl Base {
+    /// Whether its state folder is the default one, or is set by the files in `/etc`.
+    pub fn is_the_systems(&self) -> bool {
+        let is_in_etc =
+            |span: &Span| span.file.path.to_string_lossy().starts_with(super::files::DEFAULT_PATH);
+        self.state_dir.value == Path::new(super::SYSTEM_STATE_DIR)
+            || matches!(&self.state_dir.origin, Origin::File(span) if is_in_etc(span))
+    }
 }
 
 impl Network {

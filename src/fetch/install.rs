@@ -11,20 +11,6 @@ use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use super::catalog::Asset;
 use crate::state::files;
 
-/// Whatever root's umask, since every user runs them.
-pub fn create_shared_dir(path: &Path) -> io::Result<()> {
-    if !path.is_dir() {
-        path.parent().map(create_shared_dir).transpose()?;
-        fs_err::create_dir(path)?;
-        share(path)?;
-    }
-    Ok(())
-}
-
-fn share(path: &Path) -> io::Result<()> {
-    fs_err::set_permissions(path, PermissionsExt::from_mode(0o755))
-}
-
 /// Takes the programs out of a verified download, which is gone afterwards.
 pub fn unpack(asset: &Asset, download: &Path, into: &Path) -> io::Result<()> {
     let Some(folder) = &asset.folder else {
@@ -57,7 +43,7 @@ fn save(contents: &mut impl Read, path: &Path) -> io::Result<()> {
 }
 
 fn publish(staged: &Path, path: &Path) -> io::Result<()> {
-    share(staged)?;
+    fs_err::set_permissions(staged, PermissionsExt::from_mode(0o755))?;
     File::open(staged)?.sync_all()?;
     files::publish(staged, path)
 }
@@ -65,14 +51,14 @@ fn publish(staged: &Path, path: &Path) -> io::Result<()> {
 /// Makes `bin` hold `programs`, and whatever else it held. They are hard links, so one that stays the same
 /// is the same file to a running daemon, and is not restarted.
 pub fn switch(bin: &Path, programs: &[PathBuf]) -> io::Result<()> {
-    create_shared_dir(bin)?;
+    files::create_shared_dir(bin)?;
     let (bin, mut sources) = fs_err::canonicalize(bin).map(|bin| (bin, programs.to_vec()))?;
     for present in fs_err::read_dir(&bin)? {
         sources.push(present?.path());
     }
     let staged = files::staging_path(&bin);
     files::remove_if_present(&staged)?;
-    create_shared_dir(&staged)?;
+    files::create_shared_dir(&staged)?;
     for source in sources {
         let link = staged.join(source.file_name().unwrap_or_default());
         if link.symlink_metadata().is_ok() {

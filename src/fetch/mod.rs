@@ -75,7 +75,7 @@ pub async fn newer_installed(release: &Release, bin_dirs: &[PathBuf]) -> Option<
 /// Keeps each release in a folder beside `bin`, so that going back to one takes no download.
 pub async fn install(source: &Source, releases: Vec<Release>, arch: Arch, bin: &Path) -> Result<(), Error> {
     let kept = bin.with_file_name("releases");
-    install::create_shared_dir(&kept)?;
+    files::create_shared_dir(&kept)?;
     let turn = fs_err::File::open(&kept)?;
     if turn.file().try_lock().is_err() {
         let _ = writeln!(io::stderr(), "waiting for another fetch");
@@ -93,7 +93,7 @@ pub async fn export(source: &Source, releases: Vec<Release>, to: &Path) -> Resul
         return Err(Error::Failed(diagnostic.help("--to takes a new or empty folder")));
     }
     let parent = to.parent().unwrap_or(to);
-    install::create_shared_dir(parent)?;
+    files::create_shared_dir(parent)?;
     let scratch = tempfile::Builder::new().prefix(".localkube-fetch-").tempdir_in(parent)?;
     let staged = scratch.path().join("set");
     tokio::select! {
@@ -133,7 +133,7 @@ async fn get(source: &Source, asset: Asset, folder: PathBuf, bars: &MultiProgres
         .with_style(style.map_err(Error::failed)?)
         .with_prefix(asset.file_name().to_owned());
     let bar = bars.add(bar);
-    install::create_shared_dir(&folder)?;
+    files::create_shared_dir(&folder)?;
     // Gone however this ends, short of a kill; and then the next run writes over it.
     let download = tempfile::TempPath::try_from_path(folder.join(format!(".{}.partial", asset.file_name())))?;
     source.verified(&asset, &download, &bar).await?;

@@ -1,12 +1,12 @@
 //! Makes the certificates, keys and kubeconfigs on disk match those that the plan wants.
 
 mod authority;
-
 mod imported;
 mod kubeconfig;
 mod leaf;
 mod names;
 mod roots;
+mod shared;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use leaf::Need;
 use roots::Roots;
 use serde_json::json;
+pub use shared::GROUP;
 pub use summary::{Summary, expiries, summaries, summary};
 use time::OffsetDateTime;
 pub use user::kubeconfig_for;
@@ -153,6 +154,9 @@ pub fn reconcile(
     }
     for wanted in &plan.kubeconfigs {
         write_yaml(&wanted.path, &kubeconfig::document(wanted)?)?;
+    }
+    if plan.is_the_systems && !plan.kubeconfigs.is_empty() && crate::host::user::is_root() {
+        shared::share_kubeconfig(layout)?;
     }
     files::write(
         &identity::service_account_public_key(&layout.generated()),

@@ -70,6 +70,8 @@ pub struct Plan {
     pub timeouts: Timeouts,
     /// A test's, whose data nobody will miss.
     pub is_throwaway: bool,
+    /// The one that the files in `/etc` describe.
+    pub is_the_systems: bool,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -150,6 +152,7 @@ impl Plan {
             to_store,
             timeouts: config.timeouts,
             is_throwaway: config.throwaway.is_some(),
+            is_the_systems: config.base.is_the_systems(),
             warnings: Vec::new(),
         };
         // The default gives way to whatever the user has put there.

@@ -19,10 +19,20 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
     if fs_err::read(path).is_ok_and(|present| present == contents) {
         return make_private(path);
     }
+    write_with(path, contents, |_| Ok(()))
+}
+
+/// `open_up` lets others at the file before it has its name.
+pub fn write_with(
+    path: &Path,
+    contents: &[u8],
+    open_up: impl FnOnce(&std::fs::File) -> io::Result<()>,
+) -> io::Result<()> {
     let staged = staging_path(path);
     let mut file =
         fs_err::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
     file.write_all(contents)?;
+    open_up(file.file())?;
     file.sync_all()?;
     publish(&staged, path)
 }
@@ -105,6 +115,16 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
             io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
         }),
     }
+}
+
+/// Whatever root's umask.
+pub fn create_shared_dir(path: &Path) -> io::Result<()> {
+    if !path.is_dir() {
+        path.parent().map(create_shared_dir).transpose()?;
+        fs_err::create_dir(path)?;
+        fs_err::set_permissions(path, PermissionsExt::from_mode(0o755))?;
+    }
+    Ok(())
 }
 
 /// A copy or a restore by hand easily leaves keys open to others.

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 pub const RUN_DIR: &str = "/run/localkube";
 pub const CONTAINERD_SOCKET: &str = "/run/localkube/containerd.sock";
 
+/// The service's, for the members of its group.
+pub const SHARED_KUBECONFIG: &str = "/run/localkube.kubeconfig";
+
 #[derive(Clone, Debug)]
 pub struct Layout {
     root: PathBuf,

@@ -12,7 +12,7 @@ use std::fs::TryLockError;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-pub use layout::{CONTAINERD_SOCKET, KeyPairPaths, Layout, RUN_DIR};
+pub use layout::{CONTAINERD_SOCKET, KeyPairPaths, Layout, RUN_DIR, SHARED_KUBECONFIG};
 pub use migration::Migration;
 use semver::Version;
 use serde::de::DeserializeOwned;

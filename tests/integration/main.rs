@@ -1,5 +1,6 @@
 //! Tests of the `localkube` program on the real components. `tests/run` gets what they need.
 
+mod access;
 mod backup;
 mod certificates;
 mod check;

@@ -4,19 +4,12 @@ use super::*;
 
 #[test]
 fn the_installer_and_fetch_get_a_whole_node_from_a_mirror() {
-    let host = Host::boot(Suite::Trixie);
-    host.put(&source("tests/node"), "/var/src/node");
-    host.tool("lend", &[cached("mirror").to_str().unwrap(), "/var/mirror"]).ok();
-    host.sh("rm -r /usr/bin/{etcd*,containerd*,ctr} /usr/sbin/runc /usr/lib/cni; useradd -m user
-             /var/src/node/make-image /usr/local/share/localkube/images/box.tar localhost/box:1
-             systemd-run -q -u mirror busybox httpd -f -p 127.0.0.1:8000 -h /var/mirror")
-        .ok();
-    host.await_output("curl -s 127.0.0.1:8000/dl.k8s.io/release/stable-1.34.txt", NEWEST);
-    host.write("/usr/local/bin/kubectl", "#!/bin/sh\nexec localkube kubectl \"$@\"");
+    let host = Host::with_mirror(Suite::Trixie);
+    host.sh("rm -r /usr/bin/{etcd*,containerd*,ctr} /usr/sbin/runc /usr/lib/cni; useradd -m user").ok();
     let with_mirror = |script: &str| {
         host.sh(&format!("umask 077; export LOCALKUBE_MIRROR=http://127.0.0.1:8000/; {script}"))
     };
-    with_mirror("/var/src/packaging/install.sh --binary /var/src/localkube --kubernetes-version 1.33; chmod +x /usr/local/bin/kubectl").ok();
+    with_mirror("/var/src/packaging/install.sh --binary /var/src/localkube --kubernetes-version 1.33").ok();
     host.start_web();
 
     assert_has(

@@ -8,6 +8,7 @@ mod fetch;
 mod hosts;
 mod lifecycle;
 mod listeners;
+mod packages;
 mod ranges;
 mod reset;
 mod runtimes;
@@ -25,10 +26,25 @@ impl Host {
     /// Installed with the default configuration and one image, and not yet started.
     fn node(suite: Suite, kubernetes: &str) -> Self {
         let host = Self::boot_with(suite, kubernetes);
-        host.put(&source("tests/node"), "/var/src/node");
         host.install_by_links();
-        host.write("/usr/local/bin/kubectl", "#!/bin/sh\nexec localkube kubectl \"$@\"");
-        host.sh("chmod +x /usr/local/bin/kubectl; /var/src/node/make-image /usr/local/share/localkube/images/box.tar localhost/box:1").ok();
+        host.furnish();
+        host
+    }
+
+    /// With an image, and `kubectl`.
+    fn furnish(&self) {
+        self.put(&source("tests/node"), "/var/src/node");
+        self.write("/usr/local/bin/kubectl", "#!/bin/sh\nexec localkube kubectl \"$@\"");
+        self.sh("chmod +x /usr/local/bin/kubectl; /var/src/node/make-image /usr/local/share/localkube/images/box.tar localhost/box:1").ok();
+    }
+
+    /// Furnished, with nothing installed, and a mirror of the upstream sites on port 8000.
+    fn with_mirror(suite: Suite) -> Self {
+        let host = Self::boot(suite);
+        host.furnish();
+        host.tool("lend", &[cached("mirror").to_str().unwrap(), "/var/mirror"]).ok();
+        host.sh("systemd-run -q -u mirror busybox httpd -f -p 127.0.0.1:8000 -h /var/mirror").ok();
+        host.await_output("curl -s 127.0.0.1:8000/dl.k8s.io/release/stable-1.34.txt", NEWEST);
         host
     }
 

@@ -1,0 +1,45 @@
+//! `localkube install`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::print;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::host::{self, user};
+use crate::packaging;
+use crate::runtime::block_on;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only put the files below this folder, as for a package
+    #[arg(long, value_name = "DIR")]
+    destdir: Option<PathBuf>,
+}
+
+pub fn run(Options { destdir }: Options) -> Result<ExitCode, Error> {
+    if let Some(root) = destdir {
+        packaging::lay_out(&std::path::absolute(root)?, super::command())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let refuse = |title: &str, help: String| Err(Error::Failed(Diagnostic::error(title).help(help)));
+    if !sd_notify::booted().unwrap_or(false) {
+        return refuse(
+            "systemd is not running here",
+            "`localkube run --role control-plane` needs no service".to_owned(),
+        );
+    }
+    if !user::is_root() {
+        // sudo's PATH does not have cargo's folder.
+        return refuse(
+            "installing the service needs root",
+            format!("run `sudo {} install`", std::env::current_exe()?.display()),
+        );
+    }
+    packaging::lay_out(Path::new("/"), super::command())?;
+    block_on(packaging::register())?;
+    let fetch = if host::locate("kube-apiserver", &[]).is_ok() { "" } else { "`localkube fetch`, then " };
+    print::text(&format!(
+        "installed /usr/bin/localkube and its service; as root, run {fetch}`systemctl restart localkube`\n"
+    ))
+}
