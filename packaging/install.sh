@@ -87,6 +87,7 @@ if [[ -z $binary ]]; then
   binary=$target_dir/release/localkube
 fi
 
+"$(realpath "$binary")" install --help &>/dev/null || fail "$binary does not run here, or is older than this script; use the one of its own release"
 if ((${#missing[@]})); then
   say "getting ${missing[*]}"
   if command -v micromamba >/dev/null; then

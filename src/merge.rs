@@ -1,7 +1,7 @@
-//! Adds a cluster to a user's own kubeconfig. kubectl does the writing, since it alone knows which of several
-//! files that means, and takes their locks.
+//! Adds a cluster to a user's own kubeconfig. kubectl does the writing, since it takes the file's lock and
+//! keeps every field that it knows as it was.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,6 +9,14 @@ use serde_json::Value;
 
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+
+/// The file to which kubectl adds entries.
+pub fn target() -> PathBuf {
+    let list = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let files: Vec<_> = std::env::split_paths(&list).filter(|file| !file.as_os_str().is_empty()).collect();
+    let named = files.iter().find(|file| file.exists()).or(files.last()).cloned();
+    named.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".kube/config"))
+}
 
 /// `kubeconfig` is one of ours, and `user` whom it is for, unless that is the administrator. Returns the
 /// context's name, and whether it is the current one.

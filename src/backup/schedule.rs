@@ -25,8 +25,7 @@ impl Scheduled {
         let ((_, born), Schedule { interval, keep }) = (self.shelf.lineage()?, self.schedule);
         loop {
             let (turn, taken) = (Turn::wait().await, self.taken().await?);
-            // One from the future says only that the clock has been set back since.
-            let last = taken.iter().map(|backup| backup.time).rfind(|time| *time <= SystemTime::now());
+            let last = taken.last().map(|backup| backup.time);
             last.inspect(|time| reporter.backed_up(*time));
             let mut wait = interval.saturating_sub(last.unwrap_or(born).elapsed().unwrap_or(interval));
             let mut problem = None;

@@ -48,7 +48,7 @@ impl Shelf {
         Ok(self.folder.join(format!("{kind}-{}-{}{EXTENSION}", files::timestamp()?, self.lineage()?.0)))
     }
 
-    /// Oldest first.
+    /// Oldest first, without those from the future: the clock has been set back since, so their age is unknown.
     pub fn list(&self) -> io::Result<Vec<Entry>> {
         let own = files::read_if_present(&self.layout.lineage())?;
         let entry = |path: PathBuf| {
@@ -59,6 +59,7 @@ impl Shelf {
         };
         let mut entries: Vec<_> =
             folder::list(&self.folder, |_| true)?.into_iter().filter_map(|file| entry(file.path)).collect();
+        entries.retain(|entry| entry.time <= SystemTime::now());
         entries.sort_by_key(|entry| entry.time);
         Ok(entries)
     }

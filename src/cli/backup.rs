@@ -10,7 +10,6 @@ use super::{print, setup};
 use crate::backup;
 use crate::config::Flags;
 use crate::error::Error;
-use crate::host::user;
 use crate::runtime::block_on;
 
 #[derive(clap::Args)]
@@ -34,11 +33,7 @@ pub fn take(flags: &Flags, Options { file }: Options) -> Result<ExitCode, Error>
 }
 
 pub fn restore(flags: &Flags, Options { file }: Options) -> Result<ExitCode, Error> {
-    // The same cluster as `backup` means. One in a user's own folder can only be a control plane.
-    let (found, mut sources) = (setup::find_cluster(flags)?.state_dir.value, setup::sources(flags));
-    if sources.load()?.config.base.state_dir.value != found && user::state_dir().as_ref() == Some(&found) {
-        sources = sources.with([("", "role", "control-plane".into())]).with_default_state_dir(&found);
-    }
+    let sources = setup::sources_of_the_cluster(flags)?;
     block_on(async {
         let service = setup::service_of(&sources.load()?.config.base).await;
         backup::restore(&sources, &file, service.as_ref(), print::step).await

@@ -17,9 +17,9 @@ use crate::state::{Layout, Stored};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Such as 1.34.3; or 1.34, for its newest patch release
-    #[arg(long, value_name = "VERSION", default_value = fetch::DEFAULT_KUBERNETES)]
-    kubernetes_version: Wanted,
+    /// Such as 1.34.3; or 1.34, for its newest patch release [default: the one installed, or else 1.34.3]
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<Wanted>,
     /// Get https://HOST/PATH from URL/HOST/PATH instead
     #[arg(long, value_name = "URL", env = "LOCALKUBE_MIRROR", hide_env_values = true)]
     mirror: Option<String>,
@@ -35,7 +35,8 @@ pub fn run(
     flags: &Flags,
     Options { kubernetes_version, mirror, to, arch }: Options,
 ) -> Result<ExitCode, Error> {
-    let loaded = setup::sources(flags).load()?;
+    let loaded =
+        if to.is_some() { setup::sources(flags) } else { setup::sources_of_the_cluster(flags)? }.load()?;
     let config = &loaded.config;
     let arch = arch
         .or_else(Arch::of_this_host)
@@ -48,7 +49,14 @@ pub fn run(
         .filter(|component| has_node || Component::CONTROL_PLANE.contains(component))
         .collect();
     block_on(async {
-        let version = kubernetes_version.resolve(&source).await?;
+        let version = match (kubernetes_version, &to) {
+            (Some(wanted), _) => Some(wanted.resolve(&source).await?),
+            (None, None) => {
+                fetch::installed_version(Component::ApiServer.program(), &config.base.bin_dirs.value).await
+            }
+            (None, Some(_)) => None,
+        };
+        let version = version.unwrap_or(fetch::DEFAULT_KUBERNETES);
         let releases = fetch::releases(&version, arch, &components, has_node && config.has_own_network());
         if let Some(to) = to {
             let names = names(&releases);
@@ -82,10 +90,19 @@ fn names(releases: &[Release]) -> String {
         .join(", ")
 }
 
+/// The data of etcd and containerd must not get an older minor version.
 async fn without_downgrades(releases: Vec<Release>, config: &Config) -> Vec<Release> {
     let mut wanted = Vec::new();
     for release in releases {
-        match fetch::newer_installed(&release, &config.base.bin_dirs.value).await {
+        let installed = match release.project {
+            "etcd" | "containerd" => {
+                fetch::installed_version(release.project, &config.base.bin_dirs.value).await
+            }
+            _ => None,
+        };
+        match installed
+            .filter(|found| (found.major, found.minor) > (release.version.major, release.version.minor))
+        {
             Some(newer) => print::step(format!("keeping {} {newer}, which is installed", release.project)),
             None => wanted.push(release),
         }

@@ -1,5 +1,6 @@
 //! `localkube kubeconfig`
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -7,7 +8,7 @@ use clap::builder::NonEmptyStringValueParser;
 use super::{print, setup};
 use crate::config::Flags;
 use crate::error::Error;
-use crate::state::Layout;
+use crate::state::{Layout, files};
 use crate::{host, merge, pki};
 
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub struct Options {
 
 pub fn run(flags: &Flags, Options { user, group, merge }: Options) -> Result<ExitCode, Error> {
     let base = setup::find_nearest_cluster(flags)?;
-    let (_, mut text) = setup::admin_kubeconfig(&base)?;
+    let (own, mut text) = setup::admin_kubeconfig(&base)?;
     if let Some(user) = &user {
         text = pki::kubeconfig_for(&Layout::new(&base.state_dir.value), &text, user, &group)?;
     }
@@ -33,10 +34,17 @@ pub fn run(flags: &Flags, Options { user, group, merge }: Options) -> Result<Exi
         return print::text(&text);
     }
     let kubectl = host::locate("kubectl", &base.bin_dirs.value).map_err(Error::refused)?;
+    let file = merge::target();
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    if real(&file).starts_with(real(&base.state_dir.value)) || real(&file) == real(&own) {
+        return Err(Error::failed(format!(
+            "KUBECONFIG names {}, which is localkube's own; unset it",
+            file.display()
+        )));
+    }
+    // It is about to hold a key.
+    file.is_file().then(|| files::make_private(&file)).transpose()?;
     let (context, is_current) = merge::merge(&kubectl, &text, user.as_deref())?;
-    // With sudo it is root's, which people do not expect.
-    let file = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()).map(Into::into);
-    let file = file.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".kube/config"));
     let advice = match is_current {
         true => ", which is the current one".to_owned(),
         false => format!("; to switch to it, run `kubectl config use-context {context}`"),

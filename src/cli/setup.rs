@@ -41,6 +41,15 @@ pub fn find_cluster(flags: &Flags) -> Result<Base, Error> {
     }
 }
 
+/// For that cluster. One in a user's own folder can only be a control plane, whatever the files say.
+pub fn sources_of_the_cluster(flags: &Flags) -> Result<Sources, Error> {
+    let (found, sources) = (find_cluster(flags)?.state_dir.value, sources(flags));
+    if sources.load()?.config.base.state_dir.value == found || user::state_dir().as_ref() != Some(&found) {
+        return Ok(sources);
+    }
+    Ok(sources.with([("", "role", "control-plane".into())]).with_default_state_dir(&found))
+}
+
 /// The same, except that within `localkube test` it is the test's. Not for commands that change a cluster.
 pub fn find_nearest_cluster(flags: &Flags) -> Result<Base, Error> {
     let Some(test) = testenv::enclosing().filter(|_| !flags.name_a_cluster()) else {

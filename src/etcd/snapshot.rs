@@ -92,7 +92,7 @@ impl<'a> Restorer<'a> {
                 _ => missing = missing.note(format!("{} is of another version", tool.display())),
             }
         }
-        let help = format!("put it beside {}; `localkube fetch` gets both", etcd.program.display());
+        let help = format!("put it beside {}; it comes with etcd's release", etcd.program.display());
         Err(Error::refused(missing.help(help)))
     }
 

@@ -7,7 +7,7 @@ use semver::Version;
 use crate::component::Component;
 use crate::host::CNI_PLUGINS;
 
-pub const DEFAULT_KUBERNETES: &str = "1.34.3";
+pub const DEFAULT_KUBERNETES: Version = Version::new(1, 34, 3);
 /// Every supported Kubernetes runs on 3.5, and it is the one step from the oldest etcd that is supported.
 const ETCD: Version = Version::new(3, 5, 29);
 const CONTAINERD_1: Version = Version::new(1, 7, 28);

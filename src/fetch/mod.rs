@@ -17,7 +17,7 @@ use semver::Version;
 
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
-use crate::host::{locate, programs};
+use crate::host::{locate, programs, user};
 use crate::node::tool;
 use crate::state::files;
 
@@ -62,14 +62,15 @@ impl Wanted {
     }
 }
 
-/// The one that is installed, if that is of a later minor version: its data must not get an older one.
-pub async fn newer_installed(release: &Release, bin_dirs: &[PathBuf]) -> Option<Version> {
-    let path = locate(release.project, bin_dirs)
-        .ok()
-        .filter(|_| ["etcd", "containerd"].contains(&release.project))?;
-    let installed =
-        programs::parse_version(&tool::run(&path, &["--version"], tokio::io::empty()).await.ok()?)?;
-    ((installed.major, installed.minor) > (release.version.major, release.version.minor)).then_some(installed)
+/// Of the one that the service would find, whatever else is on root's PATH.
+pub async fn installed_version(program: &str, bin_dirs: &[PathBuf]) -> Option<Version> {
+    let is_seen = |path: &PathBuf| {
+        let mut folders =
+            bin_dirs.iter().map(PathBuf::as_path).chain(["/usr", "/bin", "/sbin"].map(Path::new));
+        !user::is_root() || folders.any(|folder| path.starts_with(folder))
+    };
+    let path = locate(program, bin_dirs).ok().filter(is_seen)?;
+    programs::parse_version(&tool::run(&path, &["--version"], tokio::io::empty()).await.ok()?)
 }
 
 /// Keeps each release in a folder beside `bin`, so that going back to one takes no download.
@@ -103,7 +104,7 @@ pub async fn export(source: &Source, releases: Vec<Release>, to: &Path) -> Resul
     Ok(files::publish(&staged, to)?)
 }
 
-/// Returns every program's path. One that is there already has been verified before.
+/// Returns every program's path.
 async fn gather(
     source: &Source,
     releases: Vec<Release>,
@@ -116,7 +117,8 @@ async fn gather(
         for asset in release.assets {
             let paths: Vec<_> = asset.programs.iter().map(|program| folder.join(program)).collect();
             missing.extend(
-                (!paths.iter().all(|path| path.exists())).then(|| get(source, asset, folder.clone(), &bars)),
+                (!paths.iter().all(|path| install::is_intact(path)))
+                    .then(|| get(source, asset, folder.clone(), &bars)),
             );
             programs.extend(paths);
         }

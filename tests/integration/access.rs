@@ -25,6 +25,7 @@ fn members_of_the_group_use_the_cluster_and_merge_it_into_their_own_file() {
     kubectl("get configmap mine").ok();
 
     host.write("/home/ada/.kube/config", THEIRS);
+    host.sh("chmod 644 /home/ada/.kube/config").ok();
     let before = kubectl("config view --raw --minify").ok();
     host.configure("apiserver.port = 6443");
     host.sh("systemctl reload localkube").ok();
@@ -36,6 +37,11 @@ fn members_of_the_group_use_the_cluster_and_merge_it_into_their_own_file() {
     }
     assert_eq!(kubectl("config view --raw --minify").ok(), before);
     kubectl("--context localkube get configmap mine").ok();
+    assert_eq!(host.sh("stat -c %a /home/ada/.kube/config").ok(), "600");
+    assert_has(
+        &host.sh("KUBECONFIG=/var/lib/localkube/kubeconfig localkube kubeconfig --merge").fails(1),
+        &["localkube's own"],
+    );
     host.sh("localkube kubeconfig --merge --user bob").ok();
     assert_has(&host.sh("/var/src/bin/kubectl get configmap mine").fails(1), &["User \"bob\" cannot get"]);
 

@@ -60,6 +60,7 @@ fn through_a_proxy_it_retries_and_takes_nothing_that_is_not_whole() {
     assert_has(&fetch("v1.34").ok(), &["put kubernetes 1.34.3, etcd 3.5.29 in"]);
     let mut names: Vec<_> =
         path("out/bin").read_dir().unwrap().map(|file| file.unwrap().file_name()).collect();
+    names.retain(|name| !name.to_str().unwrap().starts_with('.'));
     names.sort();
     assert_eq!(
         names,

@@ -13,7 +13,7 @@ fn the_installer_and_fetch_get_a_whole_node_from_a_mirror() {
     host.start_web();
 
     assert_has(
-        &with_mirror("localkube fetch").ok(),
+        &with_mirror("localkube fetch --kubernetes-version 1.34").ok(),
         &["installed kubernetes 1.34.3, etcd", "coredns", "a reload or a restart"],
     );
     assert_has(&host.sh("systemctl reload localkube; kubectl get --raw /version").ok(), &["v1.34.3"]);
@@ -30,6 +30,12 @@ fn the_installer_and_fetch_get_a_whole_node_from_a_mirror() {
     assert_has(
         &own("1.33.4"),
         &["installed kubernetes 1.33.4, etcd 3.5.29 in /home/user/", "Kubernetes v1.33.4"],
+    );
+    host.sh("cat /bin/true >/home/user/.local/share/localkube/bin/kube-apiserver").ok();
+    assert_has(&own("1.33.4"), &["Kubernetes v1.33.4"]);
+    assert_has(
+        &host.sh(&format!("{as_user} localkube fetch --mirror http://127.0.0.1:8000")).ok(),
+        &["installed kubernetes 1.33.4"],
     );
     assert_has(&own(NEWEST), &["Kubernetes v1.34.3"]);
 

@@ -54,7 +54,7 @@ fn a_package_is_installed_upgraded_removed_and_purged(suite: Suite) {
     assert_ne!(host.property("MainPID"), daemon);
     assert_eq!(host.sh("pgrep -x 'httpd|pause'").ok(), pods);
 
-    let traces = "set +e; pgrep -x 'pause|etcd|kubelet'; grep localkube /proc/mounts; ip -o link | grep localkube; iptables-save | grep -i kube; true";
+    let traces = "set +e; pgrep -x 'pause|etcd|kubelet'; grep /localkube/ /proc/mounts; ip -o link | grep localkube; iptables-save | grep -i kube; true";
     assert_eq!(host.sh(&format!("dpkg -r localkube >&2; test -e /var/lib/localkube/pki; {traces}")).ok(), "");
     host.sh("dpkg -i /var/next.deb; localkube status | grep :6443").ok();
     host.await_page(WEB, "web");
