@@ -9,9 +9,9 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::cgroup::Cgroups;
 use super::exit::{Ending, Exit};
 use super::logs::Log;
+use super::precautions;
 use super::process::{Process, Report};
 use crate::component::Component;
-use crate::etcd::damage;
 use crate::plan::Child;
 use crate::state::Layout;
 use crate::status;
@@ -51,9 +51,10 @@ impl Children {
     /// A failure to spawn comes back as an exit, like any other.
     pub fn spawn(&mut self, child: &Child, layout: &Layout, log: &mut Log) {
         let (component, cgroup) = (child.component, self.cgroups.get(child.component));
-        let is_after_a_crash = component == Component::Etcd && self.last_exits.contains_key(&component);
-        if let Some(damage) = is_after_a_crash.then(|| damage::glance(layout)).flatten() {
-            return drop(self.report_to.send(Report::not_spawned(component, Ending::Withheld(damage))));
+        if let Some(ending) =
+            precautions::objection(component, layout, self.last_exits.contains_key(&component))
+        {
+            return drop(self.report_to.send(Report::not_spawned(component, ending)));
         }
         match Process::spawn(
             child,

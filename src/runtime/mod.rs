@@ -12,6 +12,7 @@ mod metrics;
 mod monitor;
 mod narration;
 mod overview;
+mod precautions;
 mod probe;
 mod process;
 pub mod remote;

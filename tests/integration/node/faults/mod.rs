@@ -82,11 +82,15 @@ impl Campaign {
         wait_until("it takes writes", || self.writer.count() > before);
         let ready = self.calm_since.elapsed().as_secs_f64();
         // A full disk evicts it, and after a long outage each controller in turn is still backing off.
+        let mut said = String::new();
         wait_up_to(Duration::from_secs(400), "the pod answers through its Service", || {
-            self.host
-                .sh(&format!("{WEB} busybox timeout 3 busybox wget -qO- http://web/image"))
-                .stdout
-                .contains(PAGE)
+            let answer = self.host.sh(&format!("{WEB} busybox timeout 3 busybox wget -qO- http://web/image"));
+            if self.calm_since.elapsed().as_secs() > 100
+                && std::mem::replace(&mut said, answer.stderr) != said
+            {
+                println!("    {said}{}", self.host.sh("kubectl get pods | tail -n 3").stdout);
+            }
+            answer.stdout.contains(PAGE)
         });
         [ready, self.calm_since.elapsed().as_secs_f64()]
     }
