@@ -50,7 +50,7 @@ pub fn locate(name: &str, bin_dirs: &[PathBuf]) -> Result<PathBuf, Diagnostic> {
             let searched: Vec<_> = own_dirs.iter().map(|dir| dir.to_string_lossy()).collect();
             let help = match source(name) {
                 Some(source) => format!(
-                    "`localkube fetch` gets it; or take it from {source} and add its folder to `bin-dirs`"
+                    "`localkube fetch` or packaging/install.sh gets it; or take it from {source} and add its folder to `bin-dirs`"
                 ),
                 None => "install your distribution's package of that name".to_owned(),
             };
