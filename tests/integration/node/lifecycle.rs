@@ -83,6 +83,7 @@ fn under_systemd_252() {
 }
 
 #[test]
+#[ignore = "part of the full matrix"]
 fn under_systemd_257() {
     pods_outlive_faults_and_stop_with_the_service(Host::node(Suite::Trixie, "1.30.3"));
 }
