@@ -1,10 +1,16 @@
-//! The SHA-256 of what passes through a reader.
+//! The SHA-256 of a file, or of what passes through a reader.
 
 use std::io::{self, Read};
+use std::path::Path;
 
 use ring::digest::{Context, Digest, SHA256, SHA256_OUTPUT_LEN};
 
 pub const DIGEST_BYTES: u64 = SHA256_OUTPUT_LEN as u64;
+
+/// In lower-case hex, as `sha256sum` prints it.
+pub fn of_file(path: &Path) -> io::Result<String> {
+    Digesting::new(fs_err::File::open(path)?).drain().map(hex::encode)
+}
 
 pub struct Digesting<R> {
     source: R,

@@ -12,7 +12,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use crate::digest::Digesting;
+use crate::digest::{self, Digesting};
 use crate::host::folder;
 use crate::state::{Layout, Stored, files};
 
@@ -70,8 +70,7 @@ pub fn write(contents: &Layout, cluster: Stored, to: &Path) -> io::Result<()> {
     let keys = keys.iter().filter_map(|key| key.path.strip_prefix(contents.root()).ok()?.to_str());
     let mut sha256 = BTreeMap::new();
     for name in keys.chain([SNAPSHOT]) {
-        let digest = Digesting::new(File::open(contents.root().join(name))?).drain()?;
-        sha256.insert(name.to_owned(), hex::encode(digest));
+        sha256.insert(name.to_owned(), digest::of_file(&contents.root().join(name))?);
     }
     let manifest = Manifest {
         format: FORMAT,

@@ -17,7 +17,7 @@ pub async fn before_reload(running: &Plan, next: &Plan, log: &mut Log) -> Result
     take(next, Source::Live(running.etcd.clone()), &change, log).await.map(Some)
 }
 
-/// A start that keeps failing takes one backup, and not one for each attempt.
+/// For a cluster that has data. A start that keeps failing takes one backup, and not one for each attempt.
 pub async fn before_start(
     state: &StateDir,
     stored: &Stored,
@@ -25,10 +25,7 @@ pub async fn before_start(
     log: &mut Log,
 ) -> Result<(), Error> {
     let wanted = &plan.to_store.versions;
-    if !stored.has_data()
-        || !state.layout.etcd_member().exists()
-        || stored.backed_up_for.as_ref() == Some(wanted)
-    {
+    if !state.layout.etcd_member().exists() || stored.backed_up_for.as_ref() == Some(wanted) {
         return Ok(());
     }
     let source = Source::Stopped(plan.child(Component::Etcd).map(|etcd| etcd.program.clone()));

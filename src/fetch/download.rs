@@ -11,7 +11,7 @@ use reqwest::{Client, StatusCode, Url};
 
 use super::catalog::Asset;
 use crate::diagnostic::Diagnostic;
-use crate::digest::Digesting;
+use crate::digest;
 use crate::error::Error;
 
 const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
@@ -95,7 +95,7 @@ impl Source {
         let expected = expected.await?;
         let download = async || {
             self.copy(&asset.address, &mut fs_err::File::create(to)?, LARGEST_FILE, progress).await?;
-            let found = hex::encode(Digesting::new(fs_err::File::open(to)?).drain()?);
+            let found = digest::of_file(to)?;
             if found == expected { Ok(()) } else { Err(Fault::Altered { found, expected: expected.clone() }) }
         };
         self.persist(&asset.address, progress, download).await

@@ -9,7 +9,7 @@ use fs_err::File;
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
 use super::catalog::Asset;
-use crate::digest::Digesting;
+use crate::digest;
 use crate::state::files;
 
 /// Takes the programs out of a verified download, which is gone afterwards.
@@ -46,22 +46,18 @@ fn save(contents: &mut impl Read, path: &Path) -> io::Result<()> {
 fn publish(staged: &Path, path: &Path) -> io::Result<()> {
     fs_err::set_permissions(staged, PermissionsExt::from_mode(0o755))?;
     File::open(staged)?.sync_all()?;
-    files::write(&record_of(path), digest_of(staged)?)?;
+    files::write(&record_of(path), digest::of_file(staged)?)?;
     files::publish(staged, path)
 }
 
 /// A kept program is the same file as the installed one, and so changes if someone copies another over that.
 pub fn is_intact(program: &Path) -> bool {
-    digest_of(program)
+    digest::of_file(program)
         .is_ok_and(|found| fs_err::read_to_string(record_of(program)).is_ok_and(|recorded| recorded == found))
 }
 
 fn record_of(program: &Path) -> PathBuf {
     program.with_file_name(format!(".{}.sha256", program.file_name().unwrap_or_default().display()))
-}
-
-fn digest_of(path: &Path) -> io::Result<String> {
-    Digesting::new(File::open(path)?).drain().map(hex::encode)
 }
 
 /// Makes `bin` hold `programs`, and whatever else it held. They are hard links, so one that stays the same
