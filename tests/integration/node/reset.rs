@@ -15,6 +15,8 @@ fn reset_leaves_the_host_as_it_was_and_spares_what_is_not_ours() {
     )
     .ok();
     host.sh("ctr images import /usr/local/share/localkube/images/box.tar; ctr run -d --null-io localhost/box:1 theirs").ok();
+    // The import leaves a blob that their containerd would collect at a time of its own.
+    host.sh("ctr leases create --id collect; ctr leases rm --sync collect").ok();
     let before = host.sh(FOOTPRINT).ok();
     let is_as_before = || {
         let after = host.sh(FOOTPRINT).ok();
