@@ -10,6 +10,7 @@ usage: packaging/install.sh [OPTION]...
   --components DIR         take the components from DIR instead of downloading them
   --kubernetes-version V   download this version, even if another is installed (default 1.34.3)
   --no-start               install only
+  --worker                 get only what a worker needs; a service that is not running is not started
 
 Where systemd is not running, a control plane is run in the foreground instead.
 END
@@ -19,7 +20,7 @@ say() { echo "install: $*" >&2; }
 fail() { echo "error: $1" >&2; exit "${2:-1}"; }
 
 source_dir=$(dirname "$(dirname "$(readlink -f "$0")")")
-binary='' components='' version='' start=true
+binary='' components='' version='' start=true worker=false
 while (($#)); do
   case $1 in
     --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
@@ -28,6 +29,7 @@ while (($#)); do
     --components) components=$2; shift ;;
     --kubernetes-version) version=${2#v}; shift ;;
     --no-start) start=false ;;
+    --worker) worker=true ;;
     -h | --help) usage; exit ;;
     *) usage >&2; fail "unknown option $1" 2 ;;
   esac
@@ -39,6 +41,7 @@ done
 
 has_systemd=false
 [[ -d /run/systemd/system ]] && has_systemd=true
+$has_systemd || ! $worker || fail "--worker needs systemd" 2
 as_owner=()
 if $has_systemd || ((EUID == 0)); then
   ((EUID == 0)) || as_owner=(sudo)
@@ -54,6 +57,7 @@ trap 'rm -rf "$work"' EXIT
 declare -A sources=()
 missing=()
 programs=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl)
+$worker && programs=(kubectl)
 $has_systemd && programs+=(kubelet kube-proxy coredns containerd containerd-shim-runc-v2 ctr runc ptp host-local portmap loopback)
 # Where the service will look, which is not this user's PATH.
 search=$components_dir:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/lib/cni:/usr/libexec/cni:/opt/cni/bin
@@ -71,9 +75,9 @@ for program in "${programs[@]}"; do
   fi
 done
 # Only a restore needs these, so a folder of components may lack them, and a host with no network.
-if [[ -z $components ]] && ! is_present etcd; then
+if [[ -z $components ]] && ! $worker && ! is_present etcd; then
   missing+=(etcdctl)
-elif [[ -z $components ]] && ! is_present etcdutl && ! is_present etcdctl; then
+elif [[ -z $components ]] && ! $worker && ! is_present etcdutl && ! is_present etcdctl; then
   "$source_dir/packaging/get-components.sh" "$work" any etcdctl || say "going on without etcdctl, which a restore needs"
 fi
 [[ -z $components ]] || ((${#missing[@]} == 0)) || fail "$components lacks ${missing[*]}"
@@ -95,6 +99,7 @@ if ((${#missing[@]})); then
   else
     role=control-plane
     $has_systemd && role=all
+    $worker && role=worker
     "$(realpath "$binary")" fetch --config /dev/null --role "$role" --kubernetes-version "${version:-1.34.3}" --to "$work/fetched" >&2
     for program in "${missing[@]}"; do mv "$work/fetched/$program" "$work"; done
     [[ ! -f $work/etcd ]] || mv "$work/fetched/etcdutl" "$work"
@@ -127,6 +132,10 @@ fi
 
 "${as_owner[@]}" "$installed" install >/dev/null
 $start || exit 0
+if $worker && ! systemctl is-active --quiet localkube; then
+  say 'done; set role = "worker" and worker.invitation in /etc/localkube.toml.d/10-worker.toml, and start localkube.service'
+  exit
+fi
 
 say "starting localkube.service"
 began=$(date +%s.%6N)
@@ -135,4 +144,4 @@ if ! "${as_owner[@]}" systemctl restart localkube; then
   exit 1
 fi
 "${as_owner[@]}" "$installed" status
-say "done; try: ${as_owner[*]}${as_owner[*]:+ }localkube kubectl get ns"
+$worker || say "done; try: ${as_owner[*]}${as_owner[*]:+ }localkube kubectl get ns"

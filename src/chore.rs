@@ -8,6 +8,12 @@ use tokio::sync::mpsc::UnboundedSender;
 
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
+/// The innermost error says what happened; those around it, only which library saw it.
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    let wrapped = error.downcast_ref::<std::io::Error>().and_then(|error| Some(error.get_ref()? as _));
+    wrapped.or(error.source()).map_or(error, root_cause)
+}
+
 /// A chore runs for ever. If it fails, it is started again.
 pub type Failure = Result<Infallible, BoxError>;
 

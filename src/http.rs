@@ -1,6 +1,5 @@
 //! A small HTTP client for the components' own listeners.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use http_body_util::{BodyExt, Full, Limited};
@@ -8,9 +7,6 @@ use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -19,19 +15,13 @@ use tokio_rustls::TlsConnector;
 use crate::chore::BoxError;
 use crate::plan::Endpoint;
 use crate::plan::identity::Access;
-use crate::state::KeyPairPaths;
+use crate::tls::Tls;
 
 /// Of each buffer of a connection, and so the most that a message's head may take.
 pub const BUFFER_BYTES: usize = 64 * 1024;
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 type Connection = SendRequest<Full<Bytes>>;
-
-/// The files are read for each connection, so a renewed certificate is used at once.
-pub struct Tls<'a> {
-    pub ca: &'a Path,
-    pub client: Option<&'a KeyPairPaths>,
-}
 
 #[derive(Default)]
 pub struct Client {
@@ -76,7 +66,10 @@ impl Client {
         connection.ready().await?;
         let (head, body) = connection.send_request(request).await?.into_parts();
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
-        self.connections.push((server, connection));
+        // A connection outlives the certificate that it was made with.
+        if head.status != StatusCode::UNAUTHORIZED {
+            self.connections.push((server, connection));
+        }
         Ok((head.status, body))
     }
 }
@@ -112,7 +105,7 @@ where
     let stream = TcpStream::connect(server.socket()).await?;
     stream.set_nodelay(true)?;
     let Some(tls) = tls else { return handshake(stream).await };
-    let connector = TlsConnector::from(Arc::new(tls_config(&tls)?));
+    let connector = TlsConnector::from(Arc::new(tls.config()?));
     handshake(connector.connect(server.socket().ip().into(), stream).await?).await
 }
 
@@ -126,19 +119,4 @@ where
         http1::Builder::new().max_buf_size(BUFFER_BYTES).handshake(TokioIo::new(stream)).await?;
     tokio::spawn(driver.with_upgrades());
     Ok(sender)
-}
-
-fn tls_config(Tls { ca, client }: &Tls) -> Result<ClientConfig, BoxError> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(&fs_err::read(ca)?)?)?;
-    #[expect(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, which connections within this host do not need"
-    )]
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
-    let Some(client) = client else { return Ok(builder.with_no_client_auth()) };
-    let certificate = CertificateDer::from_pem_slice(&fs_err::read(&client.certificate)?)?;
-    let key = PrivateKeyDer::from_pem_slice(&fs_err::read(&client.key)?)?;
-    Ok(builder.with_client_auth_cert(vec![certificate], key)?)
 }

@@ -21,6 +21,7 @@ mod error;
 mod etcd;
 mod fetch;
 mod gateway;
+mod grpc;
 mod host;
 mod http;
 mod merge;
@@ -41,6 +42,8 @@ mod steward;
 mod supervisor;
 mod systemd;
 pub mod testenv;
+mod tls;
+mod worker;
 
 pub use cli::main;
 

@@ -35,7 +35,7 @@ pub async fn migrate(
     outage::refuse_data_elsewhere(&config)?;
 
     let moving = Stored { is_being_moved: true, ..before.clone() };
-    let (plan, facts) = preflight::examine(sources, |_, _| Ok(moving.clone()), None).await?;
+    let (plan, facts) = preflight::examine(sources, Some(moving.clone()), None).await?;
     let network = &plan.cluster.network;
     let after = Stored {
         service_cidr: network.services.value.iter().collect(),

@@ -31,7 +31,7 @@ impl Span {
         before.filter(|&byte| byte == b'\n').count() + 1
     }
 
-    /// Whether this is in an `env` or `registry` table, where credentials go. It is judged from the text, because a
+    /// Whether this is in an `env` or `registry` table or by an invitation, where credentials go. It is judged from the text, because a
     /// forgotten quote around a password is a syntax error, and that must not be logged either.
     pub fn may_hold_secret(&self) -> bool {
         let lines: Vec<_> = self.file.text.lines().take(self.line()).map(str::trim_start).collect();
@@ -39,7 +39,7 @@ impl Span {
         let table = lines.iter().skip(table_start).filter(|line| !line.starts_with('#'));
         table
             .flat_map(|line| line.split(['[', ']', '.', '=', '{', ',', ' ', '\t']))
-            .any(|word| ["env", "registry"].contains(&word))
+            .any(|word| ["env", "registry", "worker", "invitation"].contains(&word))
     }
 }
 

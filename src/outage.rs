@@ -4,6 +4,7 @@ use crate::component::Component;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::state::{Layout, Stored};
 use crate::systemd::manager::{Manager, SERVICE};
 
 /// The time for which the service is stopped.
@@ -35,13 +36,18 @@ impl<'a> Outage<'a> {
 }
 
 pub fn refuse_data_elsewhere(config: &Config) -> Result<(), Error> {
+    let refusal = Diagnostic::error("etcd's data cannot be kept aside and replaced as a whole");
+    Stored::read(&Layout::new(&config.base.state_dir.value)).unwrap_or_default().refuse_worker()?;
+    if config.is_worker() {
+        return Err(Error::refused(refusal.at(&config.base.role.origin, "a worker has none")));
+    }
+    if let Some(etcd) = config.external_etcd() {
+        return Err(Error::refused(refusal.at(&etcd.endpoints.origin, "this etcd is not localkube's")));
+    }
     for (component, flag) in [(Component::Etcd, "wal-dir"), (Component::ApiServer, "etcd-servers-overrides")]
     {
         if let Some(arg) = config.process(component).args.get(flag) {
-            let diagnostic = Diagnostic::error("etcd's data cannot be kept aside and replaced as a whole");
-            return Err(Error::refused(
-                diagnostic.at(&arg.origin, "this keeps data outside the state folder"),
-            ));
+            return Err(Error::refused(refusal.at(&arg.origin, "this keeps data outside the state folder")));
         }
     }
     Ok(())

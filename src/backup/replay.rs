@@ -50,7 +50,8 @@ pub async fn snapshot(
     let plan = Rc::new(plan);
     let work = async |Remote { started, .. }| {
         started.await.map_err(Error::failed)?;
-        snapshot::download(&plan.etcd, to).await.map_err(super::no_snapshot)
+        let etcd = plan.etcd.as_ref().ok_or_else(|| Error::failed("the plan has no etcd"))?;
+        snapshot::download(etcd, to).await.map_err(super::no_snapshot)
     };
     runtime::run(&plan, &state, &mut Log::discarding(), &mut Signals::none(), Instant::now(), work).await
 }

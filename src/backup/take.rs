@@ -33,8 +33,8 @@ pub enum Source {
 pub fn take_as_found(base: &Base, to: &Path) -> Result<Vec<Diagnostic>, Error> {
     let (layout, began) = (Layout::new(&base.state_dir.value), Instant::now());
     let explain = |error: StateError| error.explain(&base.state_dir.origin);
-    if !layout.restoration().exists() && !Stored::read(&layout).map_err(explain)?.has_data() {
-        return Err(Error::failed(format!("no cluster has been started in {}", layout.root().display())));
+    if !layout.restoration().exists() {
+        refuse_data_elsewhere(&layout, &Stored::read(&layout).map_err(explain)?)?;
     }
     let size =
         fs_err::metadata(to).map_or(0, |present| if present.is_file() { present.len() } else { u64::MAX });
@@ -74,6 +74,21 @@ pub fn take_as_found(base: &Base, to: &Path) -> Result<Vec<Diagnostic>, Error> {
         }
         std::thread::sleep(Duration::from_millis(100));
     }
+}
+
+fn refuse_data_elsewhere(layout: &Layout, stored: &Stored) -> Result<(), Error> {
+    stored.refuse_worker()?;
+    if stored.has_external_etcd {
+        let help =
+            format!("take a snapshot with etcdctl, and keep a copy of {} with it", layout.pki().display());
+        return Err(Error::Failed(
+            Diagnostic::error("localkube does not back up an external etcd").help(help),
+        ));
+    }
+    if !stored.has_data() {
+        return Err(Error::failed(format!("no cluster has been started in {}", layout.root().display())));
+    }
+    Ok(())
 }
 
 /// The daemon takes one at a time, also when whoever asked for the last has gone.

@@ -14,7 +14,11 @@ use crate::state::{StateDir, Stored};
 /// `next` is of a reload. Returns the archive, if one was called for.
 pub async fn before_reload(running: &Plan, next: &Plan, log: &mut Log) -> Result<Option<PathBuf>, Error> {
     let Some(change) = running.to_store.versions.change_to(&next.to_store.versions) else { return Ok(None) };
-    take(next, Source::Live(running.etcd.clone()), &change, log).await.map(Some)
+    let Some(etcd) = running.etcd.clone() else {
+        log.warning(without_backup(&change));
+        return Ok(None);
+    };
+    take(next, Source::Live(etcd), &change, log).await.map(Some)
 }
 
 /// For a cluster that has data. A start that keeps failing takes one backup, and not one for each attempt.
@@ -41,6 +45,10 @@ pub async fn before_start(
         take(plan, source, &change, log).await?;
     }
     Ok(state.store(&Stored { backed_up_for: Some(wanted.clone()), ..stored.clone() })?)
+}
+
+pub fn without_backup(change: &str) -> String {
+    format!("changing {change} with no backup, as etcd is external")
 }
 
 async fn take(plan: &Plan, source: Source, change: &str, log: &mut Log) -> Result<PathBuf, Error> {

@@ -10,7 +10,7 @@ use crate::preflight;
 use crate::runtime::block_on;
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
-    let plan = match block_on(preflight::examine(&setup::sources(flags), preflight::stored, None)) {
+    let plan = match block_on(preflight::examine(&setup::sources(flags), None, None)) {
         Ok((plan, _)) => plan,
         Err(error) => {
             print::problems(error.diagnostics(), format)?;

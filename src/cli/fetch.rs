@@ -43,7 +43,7 @@ pub fn run(
         .ok_or_else(|| Error::failed("there are releases for amd64 and arm64 only"))?;
     let source = Source::new(mirror.filter(|text| !text.is_empty()).as_deref().map(mirror_url).transpose()?)?;
     // Without root, no node can be run from what is installed.
-    let has_node = config.has_node() && (user::is_root() || to.is_some());
+    let has_node = config.has_node() && (user::is_root() || to.is_some() || config.is_worker());
     let components: Vec<_> = config
         .components()
         .filter(|component| has_node || Component::CONTROL_PLANE.contains(component))
@@ -52,7 +52,7 @@ pub fn run(
         let version = match (kubernetes_version, &to) {
             (Some(wanted), _) => Some(wanted.resolve(&source).await?),
             (None, None) => {
-                fetch::installed_version(Component::ApiServer.program(), &config.base.bin_dirs.value).await
+                fetch::installed_version(leading(config).program(), &config.base.bin_dirs.value).await
             }
             (None, Some(_)) => None,
         };
@@ -70,6 +70,11 @@ pub fn run(
         advise(&loaded, &bin).await;
         Ok(ExitCode::SUCCESS)
     })
+}
+
+/// The component whose version is the host's.
+fn leading(config: &Config) -> Component {
+    if config.is_worker() { Component::Kubelet } else { Component::ApiServer }
 }
 
 /// Not by clap, which would repeat a password in its error.
@@ -113,7 +118,7 @@ async fn without_downgrades(releases: Vec<Release>, config: &Config) -> Vec<Rele
 /// A version that the cluster refuses is installed all the same, since a restore may be what comes next.
 async fn advise(loaded: &Loaded, bin: &std::path::Path) {
     let base = &loaded.config.base;
-    if let Some(found) = host::locate(Component::ApiServer.program(), &base.bin_dirs.value)
+    if let Some(found) = host::locate(leading(&loaded.config).program(), &base.bin_dirs.value)
         .ok()
         .filter(|found| !found.starts_with(bin))
     {

@@ -19,6 +19,7 @@ mod run;
 mod setup;
 mod status;
 mod test;
+mod token;
 
 use std::process::ExitCode;
 
@@ -76,6 +77,8 @@ enum Command {
     Install(install::Options),
     /// Get the components from their projects' releases
     Fetch(fetch::Options),
+    /// Print a short-lived invitation, with which a worker joins this cluster
+    Token(token::Options),
     /// Write the cluster, running or stopped, to one verified archive
     ///
     /// It holds etcd's data, the keys and the cluster's identity. It does not hold the data in
@@ -115,6 +118,7 @@ pub fn main() -> ExitCode {
         Command::Image(command) => image::run(&flags, command),
         Command::Install(options) => install::run(options),
         Command::Fetch(options) => fetch::run(&flags, options),
+        Command::Token(options) => token::run(&flags, options),
         Command::Backup(options) => backup::take(&flags, options),
         Command::Restore(options) => backup::restore(&flags, options),
         Command::MigrateNetwork(options) => migrate_network::run(&flags, options),

@@ -75,7 +75,14 @@ pub fn as_json(Plan { cluster, children, .. }: &Plan) -> Value {
 fn as_text(Plan { cluster, children, .. }: &Plan) -> String {
     let Cluster { network, .. } = cluster;
     let (api, tls) = (&cluster.api, &cluster.api.tls);
-    let mut lines = vec![if api.offers_tls() {
+    let mut lines = vec![if let Some(member) = &cluster.membership {
+        let standing = if member.id.is_some() {
+            "its server"
+        } else {
+            "a start joins it, and gets this node's share of the pod range"
+        };
+        format!("API       {} ({standing})", api.url())
+    } else if api.offers_tls() {
         format!("API       {} (bound to {}, advertising {})", api.url(), tls.socket(), cluster.advertise)
     } else {
         format!("API       {} (its TLS is private, on a loopback port that each start chooses)", api.url())
@@ -85,8 +92,10 @@ fn as_text(Plan { cluster, children, .. }: &Plan) -> String {
             .iter()
             .map(|plain| format!("plain     {} (bound to {})", plain.endpoint().plain_url(), plain.socket())),
     );
+    lines.extend(
+        (!cluster.sans.is_empty()).then(|| format!("names     {}", strings(&cluster.sans).join(", "))),
+    );
     lines.extend([
-        format!("names     {}", strings(&cluster.sans).join(", ")),
         format!("Services  {} (API {}, DNS {})", network.services.value, network.api_ip, network.dns_ip),
         format!("pods      {}", network.pods.value),
         format!("state     {}", cluster.layout.root().display()),

@@ -8,7 +8,7 @@ use crate::config::Flags;
 use crate::error::Error;
 use crate::reset;
 use crate::runtime::block_on;
-use crate::state::Layout;
+use crate::state::{Layout, Stored};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,10 +28,12 @@ pub fn run(flags: &Flags, Options { yes, keep_data }: Options) -> Result<ExitCod
     {
         return print::text(&format!("there is no cluster in {folder}\n"));
     }
+    let stored = Stored::read(&Layout::new(&base.state_dir.value)).unwrap_or_default();
+    let whole = if stored.worker.is_some() { "worker" } else { "cluster" };
     if !yes && !keep_data {
         write!(
             io::stderr(),
-            "This stops the cluster in {folder} and deletes it, with the data in its volumes and the backups in that folder.\nType yes to go on: "
+            "This stops the {whole} in {folder} and deletes it, with the data in its volumes and the keys and backups in that folder.\nType yes to go on: "
         )?;
         let mut answer = String::new();
         io::stdin().read_line(&mut answer)?;
@@ -49,5 +51,12 @@ pub fn run(flags: &Flags, Options { yes, keep_data }: Options) -> Result<ExitCod
         return print::text(&format!("took the cluster off this host; its data stays in {folder}\n"));
     }
     block_on(reset::reset(&base, foreign_runtime, is_the_service))?;
-    print::text(&format!("deleted the cluster in {folder}\n"))
+    let rest = match stored.node_name.filter(|_| stored.worker.is_some()) {
+        Some(name) => format!(
+            "; if the cluster still has its node, run `localkube kubectl delete node {name}` on the server"
+        ),
+        None if stored.has_external_etcd => "; its objects are still in the external etcd".to_owned(),
+        None => String::new(),
+    };
+    print::text(&format!("deleted the {whole} in {folder}{rest}\n"))
 }

@@ -5,16 +5,18 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::setup;
-use crate::config::{Config, Flags, Loaded, Role, Sources};
+use crate::config::{Config, Flags, Loaded, Sources};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
-use crate::host::user;
+use crate::host::{Facts, user};
+use crate::plan::Plan;
 use crate::preflight::{listeners, trial};
 use crate::runtime::block_on;
 use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
 use crate::state::{Layout, StateDir};
 use crate::steward::{self, Basis, custody};
 use crate::systemd::notify::Notifier;
+use crate::worker;
 
 #[derive(clap::Args)]
 #[group(id = "run")]
@@ -63,15 +65,11 @@ async fn start(
     signals: &mut Signals,
     began: Instant,
 ) -> Result<(), Error> {
-    Notifier::SERVICE.status("starting: asking the components what they support");
-    let (plan, facts) = setup::plan(loaded).await?;
-    plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
-    refuse_errors(listeners::obstacles(&plan, |_, _| false))?;
-    tokio::select! {
+    let (plan, facts) = tokio::select! {
         biased;
-        taken = custody::take(state, &loaded.config, &plan, log) => taken?,
+        prepared = prepare(loaded, state, log) => prepared?,
         () = signals.stop() => return Ok(()),
-    }
+    };
     let (plan, stewards_log) = (Rc::new(plan), log.another());
     let companion = async |mut remote: Remote| {
         let trial = async {
@@ -87,6 +85,17 @@ async fn start(
         steward::keep(read, state, stewards_log, basis, remote).await
     };
     runtime::run(&plan, state, log, signals, began, companion).await
+}
+
+/// All that comes before the first process.
+async fn prepare(loaded: &Loaded, state: &StateDir, log: &mut Log) -> Result<(Plan, Facts), Error> {
+    worker::await_server(&loaded.config, state, log).await?;
+    Notifier::SERVICE.status("starting: asking the components what they support");
+    let (plan, facts) = setup::plan(loaded).await?;
+    plan.warnings.iter().for_each(|warning| log.diagnostic(warning));
+    refuse_errors(listeners::obstacles(&plan, |_, _| false))?;
+    custody::take(state, &loaded.config, &plan, log).await?;
+    Ok((worker::enlist(&loaded.config, &facts, state, plan, log).await?, facts))
 }
 
 /// A pipe, as from `--config <(...)`, can be read only once.
@@ -107,11 +116,15 @@ fn record_refusal(flags: &Flags, error: &Error) {
     }
 }
 
-fn open_state(Config { base, .. }: &Config) -> Result<StateDir, Error> {
-    if base.role.value == Role::All && !user::is_root() {
-        let diagnostic =
-            Diagnostic::error("the role \"all\" needs root").help("use sudo, or `--role control-plane`");
+fn open_state(config: &Config) -> Result<StateDir, Error> {
+    if config.has_node() && !user::is_root() {
+        let diagnostic = match config.is_worker() {
+            true => Diagnostic::error("the role \"worker\" needs root").help("use sudo"),
+            false => {
+                Diagnostic::error("the role \"all\" needs root").help("use sudo, or `--role control-plane`")
+            }
+        };
         return Err(Error::refused(diagnostic));
     }
-    StateDir::of(base)
+    StateDir::of(&config.base)
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use crate::config::{Base, Flags, Loaded, Sources};
 use crate::diagnostic::Diagnostic;
-use crate::error::Error;
+use crate::error::{Error, refuse_errors};
 use crate::host::{Facts, user};
 use crate::pki::GROUP;
 use crate::plan::Plan;
-use crate::state::{Layout, SHARED_KUBECONFIG, StateError};
+use crate::state::{Layout, SHARED_KUBECONFIG, StateError, Stored};
 use crate::systemd::manager::Manager;
 use crate::{preflight, testenv};
 
@@ -26,8 +26,10 @@ pub fn sources(flags: &Flags) -> Sources {
 /// The plan's warnings include those about the files.
 pub async fn plan(Loaded { config, problems, .. }: &Loaded) -> Result<(Plan, Facts), Error> {
     let mut warnings = problems.clone();
-    let stored = preflight::stored(&config.base, &mut warnings)?;
+    let stored = preflight::stored(config, &mut warnings).await?;
     let facts = Facts::gather(config, &Default::default()).await.map_err(|error| error.after(&warnings))?;
+    warnings.extend(preflight::judge_external_etcd(config, &facts, &stored));
+    let mut warnings = refuse_errors(warnings)?;
     let plan = Plan::new(config, &facts, &stored).map_err(|error| error.after(&warnings))?;
     warnings.extend(plan.warnings);
     Ok((Plan { warnings, ..plan }, facts))
@@ -76,7 +78,9 @@ pub async fn service_of(base: &Base) -> Option<Manager> {
 
 /// As the daemon wrote it, so it follows what runs and not files that were edited since.
 pub fn admin_kubeconfig(base: &Base) -> Result<(PathBuf, String), Error> {
-    let path = Layout::new(&base.state_dir.value).admin_kubeconfig();
+    let layout = Layout::new(&base.state_dir.value);
+    Stored::read(&layout).unwrap_or_default().refuse_worker()?;
+    let path = layout.admin_kubeconfig();
     match fs_err::read_to_string(&path) {
         Ok(text) => Ok((path, text)),
         Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Failed(

@@ -2,11 +2,15 @@
 
 pub mod load_balancer;
 pub mod manifests;
+pub mod mesh;
+pub mod nodes;
+pub mod notice;
 pub mod objects;
 pub mod raw;
 pub mod readdress;
 pub mod roles;
 pub mod storage;
+pub mod workers;
 
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -34,6 +38,10 @@ pub struct Api(Access);
 impl Api {
     pub fn new(plan: &Plan) -> Self {
         Self(plan.api.clone())
+    }
+
+    pub fn through(access: Access) -> Self {
+        Self(access)
     }
 
     pub fn client(&self) -> Result<Client, BoxError> {

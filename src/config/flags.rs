@@ -14,7 +14,7 @@ pub struct Flags {
     /// Read PATH and PATH.d/*.toml [default: /etc/localkube.toml; for `test` and `pool`, none]
     #[arg(long, global = true, value_name = "PATH")]
     pub config: Option<PathBuf>,
-    /// What to run: "all", or "control-plane", which needs no root
+    /// What to run: "all"; "control-plane", which needs no root; or "worker"
     #[arg(long, global = true)]
     pub(super) role: Option<String>,
     /// Where certificates and etcd's data are kept

@@ -2,10 +2,12 @@
 
 mod address;
 mod backup;
+mod elsewhere;
 mod extra_config;
 mod files;
 mod flags;
 mod fragment;
+mod invitation;
 mod keys;
 mod merged;
 mod net;
@@ -18,10 +20,13 @@ mod settings;
 mod sources;
 #[cfg(test)]
 pub mod tests;
+mod unused;
 mod value;
 
 pub use address::{Bind, BindAddress, Port};
+pub use elsewhere::{EtcdUrl, ExternalEtcd};
 pub use flags::Flags;
+pub use invitation::{Invitation, ServerAddress, Token};
 pub use net::{DnsName, Ranges, San};
 pub use node::{Registry, RegistryHost};
 pub use process::{Arg, FlagName, Limits, Process, Secret};

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::value::{FromValue, Value, one_or_many};
 use crate::origin::Origin;
 
 /// One address range, or one of each family.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ranges {
     pub primary: IpNet,
     pub secondary: Option<IpNet>,
@@ -60,8 +61,17 @@ impl fmt::Display for Ranges {
 }
 
 /// A DNS name, in lower case and without a final dot.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct DnsName(String);
+
+impl TryFrom<String> for DnsName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
 
 impl FromStr for DnsName {
     type Err = String;

@@ -16,23 +16,6 @@ use super::reader::Table;
 use super::value::{FromValue, Value};
 use crate::origin::{Origin, Sourced};
 
-/// Keys and tables that mean nothing without a node.
-pub(super) const NODE_ONLY: [&str; 10] = [
-    "node.labels",
-    "network.cni",
-    "containerd",
-    "registry",
-    "kubelet",
-    "proxy",
-    "dns",
-    "images",
-    "storage",
-    "load-balancer",
-];
-/// Those that mean nothing with a container runtime that is not localkube's.
-pub(super) const OWN_RUNTIME_ONLY: [&str; 6] =
-    ["network.cni", "containerd.args", "containerd.env", "containerd.limits", "registry", "images"];
-
 #[derive(Debug)]
 pub struct Node {
     pub name: Option<Sourced<DnsName>>,

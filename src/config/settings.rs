@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::address::{Bind, Port};
 use super::backup::Backup;
+use super::elsewhere::{ExternalEtcd, Worker};
 use super::net::{DnsName, Ranges, San};
 use super::node::{Containerd, Dns, Folder, Node, Proxy, Registry, RegistryHost, switch};
 use super::process::{Identifier, Process};
@@ -20,6 +21,7 @@ use crate::origin::{Origin, Sourced, Span};
 pub struct Config {
     pub base: Base,
     pub feature_gates: BTreeMap<Identifier, Sourced<bool>>,
+    pub worker: Worker,
     pub node: Node,
     pub network: Network,
     pub timeouts: Timeouts,
@@ -68,6 +70,7 @@ pub struct Base {
 pub enum Role {
     All,
     ControlPlane,
+    Worker,
 }
 
 #[derive(Debug)]
@@ -105,6 +108,7 @@ pub struct Server<P = NonZeroU16> {
 pub struct Etcd {
     pub server: Server,
     pub peers: Bind,
+    pub external: Option<ExternalEtcd>,
 }
 
 /// Port 0 means that a listener is not offered.
@@ -124,11 +128,12 @@ impl Config {
     pub(super) fn read(top: &mut Table) -> Option<Self> {
         Some(Self {
             base: Base {
-                role: top.get("role", "What runs; \"control-plane\" has no node and needs no root")?,
+                role: top.get("role", "What runs; \"control-plane\" has no node and needs no root, and \"worker\" is only a node")?,
                 state_dir: top.get("state-dir", "Where certificates and data are kept")?,
                 bin_dirs: top.get("bin-dirs", "Searched for the components before anywhere else")?,
             },
             feature_gates: top.map("feature-gates", "Passed to every Kubernetes component"),
+            worker: top.table("worker", "The cluster that a worker belongs to", Worker::read),
             node: top.table("node", "This host as a node", Node::read),
             network: top.table("network", "The cluster's ranges and DNS", Network::read)?,
             timeouts: top.table("supervisor", "How long localkube waits", Timeouts::read)?,
@@ -170,7 +175,15 @@ impl Config {
     }
 
     pub fn has_node(&self) -> bool {
-        self.base.role.value == Role::All
+        self.base.role.value != Role::ControlPlane
+    }
+
+    pub fn is_worker(&self) -> bool {
+        self.base.role.value == Role::Worker
+    }
+
+    pub fn external_etcd(&self) -> Option<&ExternalEtcd> {
+        self.etcd.external.as_ref().filter(|_| !self.is_worker() && self.throwaway.is_none())
     }
 
     /// Those that are to run.
@@ -178,7 +191,9 @@ impl Config {
         Component::all().filter(|component| match component {
             _ if self.throwaway.as_ref().is_some_and(|test| !test.programs.contains_key(component)) => false,
             Component::Containerd => self.has_own_runtime(),
-            other => self.has_node() || Component::CONTROL_PLANE.contains(other),
+            Component::Etcd if self.external_etcd().is_some() => false,
+            other if Component::CONTROL_PLANE.contains(other) => !self.is_worker(),
+            _ => self.has_node(),
         })
     }
 
@@ -267,7 +282,7 @@ impl Etcd {
         let (address, port) =
             table.listener(["peer-address", "peer-port"], "Its listener for peers; by default on `address`");
         let peers = Bind { address: address.unwrap_or_else(|| server.bind.address.clone()), port: port? };
-        Some(Self { server, peers })
+        Some(Self { server, peers, external: ExternalEtcd::read(table) })
     }
 }
 
@@ -291,17 +306,17 @@ impl ApiServer {
 
 impl FromValue for Role {
     fn from_value(value: &Value, _: &Origin) -> Result<Self, String> {
-        let expected = "\"all\" or \"control-plane\"";
+        let expected = "\"all\", \"control-plane\" or \"worker\"";
         match value.string(expected)? {
             "all" => Ok(Self::All),
             "control-plane" => Ok(Self::ControlPlane),
-            "worker" => Err("this release cannot join another cluster".to_owned()),
+            "worker" => Ok(Self::Worker),
             _ => Err(format!("expected {expected}")),
         }
     }
 
     fn schema() -> serde_json::Value {
-        serde_json::json!({ "enum": ["all", "control-plane"] })
+        serde_json::json!({ "enum": ["all", "control-plane", "worker"] })
     }
 }
 

@@ -9,7 +9,7 @@ use super::merged::Merged;
 use super::reader::{Findings, Table};
 use super::settings::{Base, Config};
 use super::value::{Entry, Value};
-use super::{files, node};
+use super::{files, unused};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
 use crate::origin::{Origin, SourceFile};
@@ -105,7 +105,7 @@ impl Sources {
         findings.problems.sort_by_cached_key(|problem| {
             problem.place().map(|span| (span.file.path.as_os_str().to_owned(), span.bytes.start))
         });
-        findings.problems.extend(without_effect(&config, &findings.merged));
+        findings.problems.extend(unused::warnings(&config, &findings.merged));
         if self.file_problems.iter().any(Diagnostic::is_error) {
             return Err(Error::Refused(findings.problems));
         }
@@ -146,30 +146,4 @@ fn state_dir(folder: &Path) -> Setting<'static> {
 fn own_layer<'a>(settings: impl IntoIterator<Item = Setting<'a>>) -> Fragment {
     let entry = |(table, key, value)| Entry::new(table, key, value, &Origin::Default);
     Fragment { entries: settings.into_iter().map(entry).collect() }
-}
-
-/// Warns, since one file may well serve for both roles.
-fn without_effect(config: &Config, merged: &Merged) -> Vec<Diagnostic> {
-    let (tables, reason) = match (config.has_node(), config.has_own_runtime()) {
-        (false, _) => (node::NODE_ONLY.as_slice(), "the role \"control-plane\" has no node"),
-        (true, false) => (
-            node::OWN_RUNTIME_ONLY.as_slice(),
-            "the runtime at `containerd.endpoint` has its own configuration",
-        ),
-        (true, true) => return Vec::new(),
-    };
-    let is_within =
-        |name: &str| tables.iter().any(|table| format!("{name}.").starts_with(&format!("{table}.")));
-    let (unused, used): (Vec<_>, Vec<_>) =
-        merged.settings().filter(|(_, setting)| !setting.is_default()).partition(|(name, _)| is_within(name));
-    unused
-        .into_iter()
-        // One flag can make several settings.
-        .filter(|(_, setting)| {
-            !setting.origin.is_flag() || used.iter().all(|(_, other)| other.origin != setting.origin)
-        })
-        .map(|(name, setting)| {
-            Diagnostic::warning(format!("`{name}` has no effect")).at(&setting.origin, reason)
-        })
-        .collect()
 }

@@ -26,7 +26,7 @@ pub struct Diagnosis {
 }
 
 pub async fn diagnose(sources: &Sources, base: Option<Base>) -> Diagnosis {
-    let check = preflight::examine(sources, preflight::stored, None).await.map(|(plan, _)| plan);
+    let check = preflight::examine(sources, None, None).await.map(|(plan, _)| plan);
     let found = check.as_ref().map_or_else(Error::diagnostics, |plan| &plan.warnings);
     let (mut problems, warnings): (Vec<_>, Vec<_>) = found.iter().cloned().partition(Diagnostic::is_error);
     let layout = base.map(|base| Layout::new(&base.state_dir.value));

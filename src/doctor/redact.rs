@@ -33,6 +33,7 @@ pub fn is_secret(name: &str, value: &Value) -> bool {
     let is_plain = |item: &Value| matches!(item, Value::Boolean(_)) || is_path(item);
     match name.split_once('.') {
         Some(("registry", key)) => key.ends_with(".username") || key.ends_with(".password"),
+        Some(("worker", "invitation")) => true,
         Some((_, key)) if key.starts_with("env.") => true,
         Some((_, key)) if key.starts_with("args.") => {
             ["pass", "secret", "token", "key", "credential"].iter().any(|word| key.contains(word))

@@ -27,9 +27,9 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan, etcd: &Access) -> Self {
         let (quota, folder) = (plan.addons.etcd_quota, plan.cluster.layout.etcd_data());
-        Self { etcd: plan.etcd.clone(), quota, folder, history: Arc::default() }
+        Self { etcd: etcd.clone(), quota, folder, history: Arc::default() }
     }
 
     pub async fn keep(self, reporter: Reporter) -> Failure {

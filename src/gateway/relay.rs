@@ -19,8 +19,9 @@ use tokio::sync::Mutex;
 use super::guard;
 use super::seats::Seat;
 use crate::chore::BoxError;
-use crate::http::{self, Tls};
+use crate::http;
 use crate::plan::Gateway;
+use crate::tls::Tls;
 
 /// For a request's head, and so also between requests. Longer than clients keep an idle connection,
 /// so that it is never closed just as one of them uses it.

@@ -1,6 +1,7 @@
 //! What is observed on the host. Nothing here changes it.
 
 pub mod cache;
+mod external_etcd;
 pub mod folder;
 mod help;
 pub mod network;
@@ -14,6 +15,7 @@ pub mod user;
 
 use std::collections::BTreeMap;
 
+pub use external_etcd::EtcdFacts;
 pub use help::{Help, Takes};
 use network::HostNetwork;
 pub use node::{CNI_PLUGINS, Firewall, NodeFacts, PROXY_VARIABLES, RuntimeFacts};
@@ -33,6 +35,7 @@ pub struct Facts {
     pub programs: BTreeMap<Component, Program>,
     /// If the role has a node.
     pub node: Option<NodeFacts>,
+    pub external_etcd: Option<EtcdFacts>,
     pub spare_port: ports::Reservation,
 }
 
@@ -45,8 +48,19 @@ impl Facts {
         let node =
             if config.has_node() { Some(NodeFacts::gather(config, &mut problems).await) } else { None };
         refuse_errors(problems)?;
+        let external_etcd = match config.external_etcd() {
+            Some(etcd) => Some(EtcdFacts::gather(etcd, &config.apiserver.server.process).await?),
+            None => None,
+        };
         let hostname =
             nix::unistd::gethostname().ok().and_then(|name| name.to_str()?.replace('_', "-").parse().ok());
-        Ok(Self { hostname, network: network?, programs, node, spare_port: ports::Reservation::new()? })
+        Ok(Self {
+            hostname,
+            network: network?,
+            programs,
+            node,
+            external_etcd,
+            spare_port: ports::Reservation::new()?,
+        })
     }
 }

@@ -12,6 +12,8 @@ use rtnetlink::{Handle, RouteMessageBuilder};
 
 /// The interface that holds the pods' gateway address.
 pub const OWN_INTERFACE: &str = "localkube0";
+/// The one that leads to the pods of other nodes.
+pub const TUNNEL: &str = "localkube1";
 
 /// Without what localkube has added itself.
 #[derive(Debug, Default)]
@@ -53,20 +55,27 @@ pub async fn with_netlink<T>(
     result.map_err(|error| io::Error::other(format!("cannot {purpose}: {error}")))
 }
 
-pub fn own_interface() -> Option<u32> {
-    nix::net::if_::if_nametoindex(OWN_INTERFACE).ok()
+pub fn index_of(interface: &str) -> Option<u32> {
+    nix::net::if_::if_nametoindex(interface).ok()
 }
 
-async fn query(handle: &Handle) -> Result<HostNetwork, rtnetlink::Error> {
-    let own_interface = own_interface();
+/// Of the main table, each with the message that would delete it.
+pub async fn routes(handle: &Handle) -> Result<Vec<(Route, RouteMessage)>, rtnetlink::Error> {
     let mut routes = Vec::new();
     for family in
         [RouteMessageBuilder::<Ipv4Addr>::new().build(), RouteMessageBuilder::<Ipv6Addr>::new().build()]
     {
         let messages: Vec<_> = handle.route().get(family).execute().try_collect().await?;
-        routes
-            .extend(messages.iter().filter_map(route).filter(|route| Some(route.interface) != own_interface));
+        routes.extend(messages.into_iter().filter_map(|message| Some((route(&message)?, message))));
     }
+    Ok(routes)
+}
+
+async fn query(handle: &Handle) -> Result<HostNetwork, rtnetlink::Error> {
+    let (own_interface, tunnel) = (index_of(OWN_INTERFACE), index_of(TUNNEL));
+    let routes = routes(handle).await?.into_iter().map(|(route, _)| route);
+    let routes: Vec<_> =
+        routes.filter(|route| ![own_interface, tunnel].contains(&Some(route.interface))).collect();
     let mut messages: Vec<AddressMessage> = handle.address().get().execute().try_collect().await?;
     // Each pod's link repeats the gateway's address.
     let own: Vec<_> = messages
@@ -95,11 +104,12 @@ async fn query(handle: &Handle) -> Result<HostNetwork, rtnetlink::Error> {
     })
 }
 
-struct Route {
+pub struct Route {
     family: AddressFamily,
     /// `None` for a default route.
-    destination: Option<IpNet>,
-    interface: u32,
+    pub destination: Option<IpNet>,
+    pub interface: u32,
+    pub is_through_a_gateway: bool,
     metric: u32,
 }
 
@@ -116,7 +126,15 @@ fn route(message: &RouteMessage) -> Option<Route> {
         }
     }
     let destination = base.and_then(|base| IpNet::new(base, header.destination_prefix_length).ok());
-    let route = Route { family: header.address_family, destination, interface: interface?, metric };
+    let is_through_a_gateway =
+        message.attributes.iter().any(|attribute| matches!(attribute, RouteAttribute::Gateway(_)));
+    let route = Route {
+        family: header.address_family,
+        destination,
+        interface: interface?,
+        is_through_a_gateway,
+        metric,
+    };
     (header.table == RouteHeader::RT_TABLE_MAIN && header.kind == RouteType::Unicast).then_some(route)
 }
 

@@ -5,13 +5,10 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full};
-use hyper::Request;
-use hyper::body::Bytes;
-use hyper::client::conn::http2::{self, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use tokio::net::UnixStream;
+
+use crate::grpc::Channel;
 
 /// Several messages of the protocol are just one string: an id, or an image's name.
 #[derive(Clone, PartialEq, Message)]
@@ -61,15 +58,11 @@ impl Container {
     }
 }
 
-pub struct Runtime(SendRequest<Full<Bytes>>);
+pub struct Runtime(Channel);
 
 impl Runtime {
     pub async fn connect(socket: &Path) -> io::Result<Self> {
-        let stream = TokioIo::new(UnixStream::connect(socket).await?);
-        let (sender, driver) =
-            http2::handshake(TokioExecutor::new(), stream).await.map_err(io::Error::other)?;
-        tokio::spawn(driver);
-        Ok(Self(sender))
+        Channel::over(UnixStream::connect(socket).await?).await.map(Self)
     }
 
     pub async fn ping(&self) -> io::Result<()> {
@@ -116,20 +109,7 @@ impl Runtime {
         self.call("RuntimeService/RemovePodSandbox", Named { name: id.to_owned() }).await
     }
 
-    /// One gRPC call: each message has a byte for "not compressed" and four for its length before it.
     async fn call<Reply: Message + Default>(&self, method: &str, request: impl Message) -> io::Result<Reply> {
-        let length = u32::try_from(request.encoded_len()).map_err(io::Error::other)?;
-        let body = [&[0][..], &length.to_be_bytes(), &request.encode_to_vec()].concat();
-        let request = Request::post(format!("http://localhost/runtime.v1.{method}"))
-            .header("content-type", "application/grpc");
-        let request = request.header("te", "trailers").body(Full::from(body)).map_err(io::Error::other)?;
-        let (head, body) = self.0.clone().send_request(request).await.map_err(io::Error::other)?.into_parts();
-        let body = body.collect().await.map_err(io::Error::other)?;
-        let outcome = body.trailers().unwrap_or(&head.headers);
-        if outcome.get("grpc-status").is_none_or(|status| status != "0") {
-            let message = outcome.get("grpc-message").and_then(|message| message.to_str().ok());
-            return Err(io::Error::other(message.unwrap_or("the runtime gave no reason").to_owned()));
-        }
-        Reply::decode(body.to_bytes().get(5..).unwrap_or_default()).map_err(io::Error::other)
+        self.0.call(&format!("runtime.v1.{method}"), request).await
     }
 }

@@ -10,6 +10,7 @@ pub mod pods;
 mod remove;
 pub mod resolvers;
 pub mod tool;
+pub mod tunnel;
 
 use std::io;
 use std::path::PathBuf;

@@ -85,14 +85,18 @@ pub fn need(paths: &KeyPairPaths, wanted: &Leaf, ca: &Ca, now: OffsetDateTime, o
 pub fn sans(certificate: &X509Certificate) -> Option<HashSet<San>> {
     let extension = certificate.subject_alternative_name().ok()?;
     let names = extension.iter().flat_map(|extension| &extension.value.general_names);
-    names
-        .map(|name| match *name {
-            GeneralName::DNSName(name) => Some(San::Dns(name.to_owned())),
-            GeneralName::IPAddress(bytes) => {
-                let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-                v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(San::Ip)
-            }
-            _ => None,
-        })
-        .collect()
+    names.map(san).collect()
+}
+
+pub fn san(name: &GeneralName) -> Option<San> {
+    match *name {
+        GeneralName::DNSName(name) => Some(San::Dns(name.to_owned())),
+        GeneralName::IPAddress(bytes) => {
+            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+                .ok()
+                .map(|ip| San::Ip(ip.to_canonical()))
+        }
+        _ => None,
+    }
 }

@@ -5,6 +5,7 @@ mod imported;
 mod kubeconfig;
 mod leaf;
 mod names;
+pub mod request;
 mod roots;
 mod shared;
 mod summary;
@@ -94,13 +95,15 @@ impl std::fmt::Display for Issued {
 /// Whether [`reconcile`] would have nothing to issue and nothing to complain of.
 pub fn is_current(plan: &Plan, now: OffsetDateTime) -> bool {
     let layout = &plan.cluster.layout;
-    Roots::load(layout).is_ok_and(|roots| {
-        plan.leaves.iter().all(|wanted| {
-            let ca = roots.authority(wanted.authority);
-            ca.is_current(now)
-                && leaf::need(&layout.leaf(&wanted.name), wanted, ca, now, Occasion::Upkeep) == Need::Nothing
+    plan.cluster.membership.is_some()
+        || Roots::load(layout).is_ok_and(|roots| {
+            plan.leaves.iter().all(|wanted| {
+                let ca = roots.authority(wanted.authority);
+                ca.is_current(now)
+                    && leaf::need(&layout.leaf(&wanted.name), wanted, ca, now, Occasion::Upkeep)
+                        == Need::Nothing
+            })
         })
-    })
 }
 
 /// Whether the keys that cannot be made again are all there and whole.
@@ -126,6 +129,11 @@ pub fn reconcile(
     occasion: Occasion,
 ) -> Result<Issued, PkiError> {
     let layout = &state.layout;
+    // A worker has no CA, and its kubelet renews the certificates that it has.
+    if plan.cluster.membership.is_some() {
+        files::create_private_dir(&layout.generated())?;
+        return write_kubeconfigs(plan).map(|()| Issued::default());
+    }
     let (roots, renewed) = Roots::reconcile(
         layout,
         plan.given_ca.as_ref().filter(|_| occasion != Occasion::Upkeep).map(|given| &given.value),
@@ -152,9 +160,7 @@ pub fn reconcile(
         }
         leaf::issue(&paths, wanted, authority, now)?;
     }
-    for wanted in &plan.kubeconfigs {
-        write_yaml(&wanted.path, &kubeconfig::document(wanted)?)?;
-    }
+    write_kubeconfigs(plan)?;
     if plan.is_the_systems && !plan.kubeconfigs.is_empty() && crate::host::user::is_root() {
         shared::share_kubeconfig(layout)?;
     }
@@ -173,6 +179,10 @@ pub fn reconcile(
     });
     write_yaml(&layout.encryption_config(), &encryption)?;
     Ok(issued)
+}
+
+fn write_kubeconfigs(plan: &Plan) -> Result<(), PkiError> {
+    plan.kubeconfigs.iter().try_for_each(|wanted| write_yaml(&wanted.path, &kubeconfig::document(wanted)?))
 }
 
 fn write_yaml(path: &Path, document: &serde_json::Value) -> Result<(), PkiError> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::cluster::Cluster;
+use super::{Child, Cluster, Reception};
 use crate::config::Config;
 use crate::host::Facts;
 
@@ -19,6 +19,8 @@ pub struct Addons {
     pub images: Option<Images>,
     pub backups: Backups,
     pub etcd_quota: ByteSize,
+    /// If workers can join.
+    pub reception: Option<Reception>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,15 +42,16 @@ pub struct Images {
 }
 
 impl Addons {
-    pub(super) fn resolve(config: &Config, facts: &Facts, cluster: &Cluster) -> Self {
+    pub(super) fn resolve(config: &Config, facts: &Facts, cluster: &Cluster, children: &[Child]) -> Self {
         let Config { images, manifests, backup, .. } = config;
-        let has_node = cluster.node.is_some();
+        let is_whole = cluster.node.is_some() && !config.is_worker();
         // The default folder is the host's; a bare control plane, which anyone may run, must be pointed at it.
-        let wants_manifests = manifests.enabled && (has_node || !manifests.dir.is_default());
+        let wants_manifests =
+            manifests.enabled && !config.is_worker() && (is_whole || !manifests.dir.is_default());
         let runtime = facts.node.as_ref().and_then(|node| node.runtime.as_ref());
         Self {
-            storage: has_node && config.storage,
-            load_balancer: has_node && config.load_balancer,
+            storage: is_whole && config.storage,
+            load_balancer: is_whole && config.load_balancer,
             manifests: wants_manifests.then(|| manifests.dir.value.clone()),
             images: runtime.map(|runtime| Images {
                 ctr: runtime.ctr.clone(),
@@ -60,6 +63,7 @@ impl Addons {
                     .then_some(Schedule { interval: backup.interval, keep: backup.keep }),
             },
             etcd_quota: etcd_quota(config),
+            reception: Reception::resolve(config, cluster, children),
         }
     }
 }

@@ -7,7 +7,7 @@ use super::draft::Wanted;
 use super::identity::{ADMINISTRATORS, Access, Authority, Leaf};
 use super::listener::Listener;
 use super::overrides::Overrides;
-use crate::config::{Config, San};
+use crate::config::{Config, San, ServerAddress};
 use crate::diagnostic::Diagnostic;
 use crate::host::Facts;
 use crate::host::ports::Reservation;
@@ -76,6 +76,15 @@ impl Api {
             port: Sourced::new(facts.spare_port.port, &Origin::Default),
         };
         Ok(Self { tls: private, plain, private_port: Some(facts.spare_port.clone()) })
+    }
+
+    /// As a worker sees it.
+    pub(super) fn of_server(ServerAddress { ip, port }: ServerAddress) -> Self {
+        let tls = Listener {
+            address: Sourced::new(ip, &Origin::Default),
+            port: Sourced::new(port, &Origin::Default),
+        };
+        Self { tls, plain: None, private_port: None }
     }
 
     pub fn offers_tls(&self) -> bool {

@@ -10,6 +10,7 @@ use super::identity::Route;
 use super::listener::Listener;
 use super::probe::Probe;
 use crate::component::Component;
+use crate::config::original::go_bool;
 use crate::config::{Limits, Secret};
 use crate::host::Pinned;
 use crate::host::folder::Stamp;
@@ -58,6 +59,17 @@ impl Child {
         std::iter::once(self.program.to_string_lossy().into_owned())
             .chain(self.args.iter().cloned())
             .collect()
+    }
+
+    /// The items of a flag on its command line.
+    pub fn items(&self, flag: &str) -> Vec<&str> {
+        let values =
+            self.args.iter().filter_map(|arg| arg.strip_prefix("--")?.strip_prefix(flag)?.strip_prefix('='));
+        values.flat_map(|value| value.split(',')).filter(|item| !item.is_empty()).collect()
+    }
+
+    pub fn is_on(&self, flag: &str) -> bool {
+        self.items(flag).into_iter().any(|item| go_bool(item) == Some(true))
     }
 }
 

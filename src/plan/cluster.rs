@@ -12,7 +12,7 @@ use super::overrides::Overrides;
 use crate::config::{Config, San};
 use crate::diagnostic::Diagnostic;
 use crate::host::Facts;
-use crate::state::{Layout, Stored};
+use crate::state::{Layout, Membership, Stored};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
@@ -27,6 +27,8 @@ pub struct Cluster {
     pub advertise: IpAddr,
     /// The names in the API's certificate.
     pub sans: Vec<San>,
+    /// On a worker, whose `api` and `network` are then its server's.
+    pub membership: Option<Membership>,
 }
 
 impl Cluster {
@@ -43,22 +45,34 @@ impl Cluster {
             "listen-client-urls",
             &config.etcd.server.bind,
         );
-        let api = Api::resolve(config, facts, overrides).map_err(|problem| overrides.problems.push(problem));
-        let network =
-            Network::resolve(config, stored, overrides).map_err(|problem| overrides.problems.push(problem));
+        let membership = stored.worker.clone().filter(|_| config.is_worker());
+        let (api, network) = match &membership {
+            Some(member) => (
+                Ok(Api::of_server(member.server)),
+                Network::of_server(config, &member.cluster.terms, overrides),
+            ),
+            None => (Api::resolve(config, facts, overrides), Network::resolve(config, stored, overrides)),
+        };
+        let api = api.map_err(|problem| overrides.problems.push(problem));
+        let network = network.map_err(|problem| overrides.problems.push(problem));
         let (api, network) = (api.ok()?, network.ok()?);
 
         let node_name = config.node.name.as_ref().map(|name| name.value.to_string());
         let node_name =
             node_name.or(stored.node_name.clone()).or(facts.hostname.as_ref().map(ToString::to_string));
-        let node = facts
-            .node
-            .as_ref()
-            .map(|host| Node::resolve(config, facts, host, node_name.clone(), &network, overrides));
+        let node = facts.node.as_ref().map(|host| {
+            Node::resolve(config, facts, host, node_name.clone(), &network, membership.as_ref(), overrides)
+        });
         let node = node.transpose().map_err(|problem| overrides.problems.push(problem)).ok()?;
 
         if node.as_ref().is_some_and(|node| !node.subnets.is_empty()) {
             overrides.problems.extend(route_clashes(&network, facts, stored));
+        }
+
+        let layout = Layout::new(&config.base.state_dir.value);
+        if let Some(member) = &membership {
+            let (advertise, sans) = (member.server.ip, Vec::new());
+            return Some(Self { layout, api, etcd, network, node, advertise, sans, membership });
         }
 
         let advertise = match (overrides.get(&config.apiserver.server.process, "advertise-address"), &node) {
@@ -86,8 +100,16 @@ impl Cluster {
         sans.extend(names_of(&api.tls, facts));
         sans.extend(config.apiserver.extra_sans.value.iter().cloned());
 
-        let layout = Layout::new(&config.base.state_dir.value);
-        Some(Self { layout, api, etcd, network, node, advertise, sans: sans.into_iter().collect() })
+        Some(Self {
+            layout,
+            api,
+            etcd,
+            network,
+            node,
+            advertise,
+            sans: sans.into_iter().collect(),
+            membership,
+        })
     }
 
     pub(super) fn to_store(&self, before: &Stored) -> Stored {
@@ -97,6 +119,7 @@ impl Cluster {
                 service_cidr,
                 pod_cidr: self.network.pods.value.iter().collect(),
                 node_name: Some(node.name.clone()),
+                worker: self.membership.clone(),
                 ..Stored::default()
             },
             None => Stored { service_cidr, ..before.clone() },

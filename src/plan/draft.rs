@@ -11,7 +11,7 @@ use super::child::{Child, Inputs, Noise, UserSetting};
 use super::cluster::Cluster;
 use super::environment;
 use super::flags::Flags;
-use super::identity::{Access, Authority, Kubeconfig, Leaf};
+use super::identity::{Access, Authority, Kubeconfig, Leaf, Route};
 use super::listener::Listener;
 use super::overrides::Overrides;
 use super::probe::Probe;
@@ -44,8 +44,26 @@ impl Wanted {
 
     pub fn access(&mut self, cluster: &Cluster, server: &Listener, client: Leaf) -> Access {
         let access = Access::new(&cluster.layout, server.endpoint(), &client);
+        // A worker can issue nothing. All on it go as its node.
+        if cluster.membership.is_some() {
+            return Access { client: cluster.layout.worker_identity(), ..access };
+        }
         self.leaf(cluster, client);
         access
+    }
+
+    pub fn administrators_kubeconfigs(&mut self, config: &Config, cluster: &Cluster) {
+        let route = match cluster.api.only_plain() {
+            Some(plain) => Route::Plain(plain.endpoint()),
+            None => {
+                let administrator = Leaf::administrator("admin", "localkube-admin");
+                Route::SelfContained(self.access(cluster, &cluster.api.tls, administrator))
+            }
+        };
+        for path in [cluster.layout.admin_kubeconfig(), cluster.layout.original_kubeconfig()] {
+            let cluster_name = config.apiserver.cluster_name.0.clone();
+            self.kubeconfigs.push(Kubeconfig { path, cluster_name, route: route.clone() });
+        }
     }
 }
 
@@ -155,7 +173,8 @@ impl Draft<'_> {
     }
 
     pub fn finish(mut self, supervision: Supervision) -> Child {
-        let Supervision { needs, listeners, probe, stop_timeout, false_alarms } = supervision;
+        let Supervision { mut needs, listeners, probe, stop_timeout, false_alarms } = supervision;
+        needs.retain(|needed| self.facts.programs.contains_key(needed));
         let process = self.config.process(self.component);
         for (name, arg) in &process.args {
             self.passes_on(name.as_str(), arg.value.0.clone(), &arg.origin);

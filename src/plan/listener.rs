@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 
-use crate::config::{Bind, BindAddress};
+use crate::config::{Bind, BindAddress, ServerAddress};
 use crate::diagnostic::Diagnostic;
 use crate::host::ports;
 use crate::origin::Sourced;
@@ -11,7 +11,7 @@ use crate::origin::Sourced;
 /// Where a component binds, after every override.
 pub type Listener = Bind<NonZeroU16>;
 
-/// Where a client connects: never a wildcard and never port 0. Only a [`Listener`] makes one.
+/// Where a client connects: never a wildcard and never port 0. It comes from a [`Listener`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Endpoint {
     ip: IpAddr,
@@ -19,6 +19,11 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// A worker's server, whose own plan has made the address.
+    pub fn of_server(ServerAddress { ip, port }: ServerAddress) -> Self {
+        Self { ip, port }
+    }
+
     pub fn socket(self) -> SocketAddr {
         SocketAddr::new(self.ip, self.port.get())
     }

@@ -21,22 +21,26 @@ mod safeguards;
 pub mod tests;
 mod throwaway;
 mod versions;
+mod workers;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 pub use addons::{Addons, Schedule};
 pub use api::Gateway;
 pub use child::{Child, Noise, UserSetting};
 pub use cluster::Cluster;
+pub use component::{binding, dns_slice, kubelet_api_binding};
 use draft::{Draft, Wanted};
 use flags::Flags;
-use identity::{Access, Kubeconfig, Leaf, Route};
+use identity::{Access, Kubeconfig, Leaf};
 pub use listener::{Endpoint, Listener};
 pub use network::Network;
-pub use node::Node;
+pub use network::{intersect, shares_of};
+pub use node::{Node, Subnet};
 pub use probe::{Check, Probe};
 pub use versions::forbidden_steps;
+pub use workers::Reception;
 
 use crate::component::Component;
 use crate::config::{Config, Secret, Timeouts};
@@ -44,7 +48,7 @@ use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
 use crate::host::{Facts, ports};
 use crate::origin::Sourced;
-use crate::state::{KeyPairPaths, Stored};
+use crate::state::{KeyPairPaths, Stored, Terms};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -56,9 +60,10 @@ pub struct Plan {
     pub files: Vec<(PathBuf, Secret)>,
     /// What the components need in the API.
     pub objects: Vec<serde_json::Value>,
-    /// The daemon's own ways to the API and to etcd.
+    /// The daemon's own way to the API.
     pub api: Access,
-    pub etcd: Access,
+    /// And to etcd, if it runs that.
+    pub etcd: Option<Access>,
     pub gateway: Option<Gateway>,
     /// For the daemon's own health and metrics.
     pub monitor: Option<Listener>,
@@ -89,16 +94,8 @@ impl Plan {
         };
 
         let mut wanted = Wanted::default();
-        let route = match cluster.api.only_plain() {
-            Some(plain) => Route::Plain(plain.endpoint()),
-            None => {
-                let administrator = Leaf::administrator("admin", "localkube-admin");
-                Route::SelfContained(wanted.access(&cluster, &cluster.api.tls, administrator))
-            }
-        };
-        for path in [cluster.layout.admin_kubeconfig(), cluster.layout.original_kubeconfig()] {
-            let cluster_name = config.apiserver.cluster_name.0.clone();
-            wanted.kubeconfigs.push(Kubeconfig { path, cluster_name, route: route.clone() });
+        if cluster.membership.is_none() {
+            wanted.administrators_kubeconfigs(config, &cluster);
         }
         let gateway = Gateway::resolve(config, &cluster, &mut wanted, &mut problems);
 
@@ -128,14 +125,20 @@ impl Plan {
         problems.extend(safeguards::review(config));
         problems.extend(versions::forbidden_steps(&stored.versions, &children));
         if config.throwaway.is_none() {
-            problems.extend(versions::skew(&children));
+            problems.extend(versions::skew(&cluster, &children));
         }
-        let etcd = Access::to_etcd(&cluster.layout, cluster.etcd.endpoint());
+        problems.extend(workers::misfits(config, &cluster, stored));
+        let runs_etcd = facts.programs.contains_key(&Component::Etcd);
+        let etcd = runs_etcd.then(|| Access::to_etcd(&cluster.layout, cluster.etcd.endpoint()));
         let api = wanted.access(&cluster, &cluster.api.tls, Leaf::daemon());
         let Wanted { leaves, kubeconfigs, files, objects } = wanted;
-        let addons = Addons::resolve(config, facts, &cluster);
-        let to_store =
-            Stored { versions: versions::of(&children), backed_up_for: None, ..cluster.to_store(stored) };
+        let addons = Addons::resolve(config, facts, &cluster, &children);
+        let to_store = Stored {
+            versions: versions::of(&children),
+            backed_up_for: None,
+            has_external_etcd: config.external_etcd().is_some(),
+            ..cluster.to_store(stored)
+        };
         let mut plan = Self {
             cluster,
             children,
@@ -147,7 +150,11 @@ impl Plan {
             etcd,
             gateway,
             monitor: None,
-            given_ca: identity::given_ca(config).map_err(|problem| problems.push(problem)).ok().flatten(),
+            given_ca: identity::given_ca(config)
+                .map_err(|problem| problems.push(problem))
+                .ok()
+                .flatten()
+                .filter(|_| !config.is_worker()),
             addons,
             to_store,
             timeouts: config.timeouts,
@@ -190,6 +197,14 @@ impl Plan {
             .chain([&self.cluster.advertise])
             .copied()
             .collect()
+    }
+
+    pub fn terms(&self) -> Terms {
+        workers::terms(&self.cluster)
+    }
+
+    pub fn dns_backend(&self) -> Option<SocketAddr> {
+        workers::dns_backend(&self.cluster, &self.children)
     }
 
     pub fn child(&self, component: Component) -> Option<&Child> {

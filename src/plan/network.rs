@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use super::overrides::Overrides;
 use crate::config::{Config, DnsName, Ranges};
 use crate::diagnostic::Diagnostic;
-use crate::origin::Sourced;
-use crate::state::Stored;
+use crate::origin::{Origin, Sourced};
+use crate::state::{Stored, Terms};
 
 #[derive(Debug)]
 pub struct Network {
@@ -66,6 +66,21 @@ impl Network {
             }
         };
         Ok(Self { services, pods, dns_domain: dns_domain.value, api_ip, dns_ip })
+    }
+
+    pub(super) fn of_server(
+        config: &Config,
+        terms: &Terms,
+        overrides: &mut Overrides,
+    ) -> Result<Self, Diagnostic> {
+        let Terms { service_cidr, pod_cidr, dns_domain, dns_ip, .. } = terms.clone();
+        overrides.require(&config.kubelet.process, "cluster-domain", &dns_domain);
+        overrides.require(&config.kubelet.process, "pod-cidr", &pod_cidr);
+        overrides.require(&config.proxy.process, "cluster-cidr", &pod_cidr);
+        let api_ip = host(service_cidr.primary, 1)
+            .ok_or_else(|| Diagnostic::error("the service range is too small"))?;
+        let [services, pods] = [service_cidr, pod_cidr].map(|ranges| Sourced::new(ranges, &Origin::Default));
+        Ok(Self { services, pods, dns_domain, api_ip, dns_ip })
     }
 
     /// Whether a Service of the user's may have this address.
@@ -128,7 +143,7 @@ fn is_host_of(range: IpNet, address: IpAddr) -> bool {
     range.contains(&address) && address != range.network() && address != range.broadcast()
 }
 
-pub(super) fn intersect(a: IpNet, b: IpNet) -> bool {
+pub fn intersect(a: IpNet, b: IpNet) -> bool {
     a.contains(&b) || b.contains(&a)
 }
 
@@ -164,4 +179,9 @@ fn change_since_first_start(kind: &str, ranges: &Sourced<Ranges>, original: &[Ip
 pub(super) fn node_prefix(range: IpNet) -> u8 {
     let usual = if range.addr().is_ipv4() { 24 } else { 64 };
     usual.clamp(range.prefix_len(), range.prefix_len() + 16)
+}
+
+/// Those that nodes can have, in order.
+pub fn shares_of(range: IpNet) -> impl Iterator<Item = IpNet> {
+    range.subnets(node_prefix(range)).into_iter().flatten()
 }

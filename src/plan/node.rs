@@ -1,17 +1,17 @@
 //! The node: its name, its addresses, its runtime and the pods' network.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
 
 use super::listener::Listener;
-use super::network::{Network, host, intersect, node_prefix};
+use super::network::{Network, host, intersect, shares_of};
 use super::overrides::Overrides;
 use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::host::{Facts, Firewall, NodeFacts};
-use crate::state::{CONTAINERD_SOCKET, Stored};
+use crate::state::{CONTAINERD_SOCKET, Membership, Stored};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -30,11 +30,18 @@ pub struct Node {
     pub helper_dirs: Vec<PathBuf>,
 }
 
-/// The node's share of a pod range: the first, which is what the controller-manager gives its first node.
-#[derive(Clone, Copy, Debug)]
+/// A node's share of a pod range. A server has the first, and a worker is given one when it joins.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Subnet {
     pub range: IpNet,
     pub gateway: IpAddr,
+}
+
+impl Subnet {
+    /// `None` if it has no room for a gateway and a pod.
+    pub fn new(range: IpNet) -> Option<Self> {
+        host(range, 2).and(host(range, 1)).map(|gateway| Self { range, gateway })
+    }
 }
 
 impl Node {
@@ -44,12 +51,14 @@ impl Node {
         node_facts: &NodeFacts,
         name: Option<String>,
         network: &Network,
+        membership: Option<&Membership>,
         overrides: &mut Overrides,
     ) -> Result<Self, Diagnostic> {
         let name = name.ok_or_else(|| {
             Diagnostic::error("this host's name cannot be a node's").help("set `node.name`")
         })?;
-        let subnets = if config.has_own_network() { subnets(network)? } else { Vec::new() };
+        let given = membership.map(|member| member.shares.as_slice()).unwrap_or_default();
+        let subnets = if config.has_own_network() { subnets(network, given)? } else { Vec::new() };
         let kubelet = overrides.listener(&config.kubelet.process, ["address", "port"], &config.kubelet.bind);
         // The apiserver looks for the kubelet at the node's address.
         let bound = Some(kubelet.address.value)
@@ -58,6 +67,11 @@ impl Node {
             // A gateway is as good as any on a host that has no address of its own.
             let candidates = bound
                 .into_iter()
+                .chain(
+                    membership
+                        .filter(|_| config.node.ip.is_none())
+                        .and_then(|member| facing(member.server.ip, facts)),
+                )
                 .chain(candidate_addresses(config, facts))
                 .chain(subnets.iter().map(|subnet| subnet.gateway));
             of_family(range.addr(), candidates).ok_or_else(|| {
@@ -83,6 +97,16 @@ impl Node {
         })
     }
 
+    pub fn shares(&self) -> Vec<IpNet> {
+        self.subnets.iter().map(|subnet| subnet.range).collect()
+    }
+
+    /// Where pods reach this listener.
+    pub fn for_pods(&self, listener: &Listener, family: IpAddr) -> SocketAddr {
+        let ip = if listener.is_wildcard() { self.address_for_pods(family) } else { listener.address.value };
+        SocketAddr::new(ip, listener.socket().port())
+    }
+
     /// Where pods find what listens on the host for them alone. Unlike the node's own address, a
     /// gateway stays the same when the host moves to another network.
     pub fn address_for_pods(&self, family: IpAddr) -> IpAddr {
@@ -105,6 +129,17 @@ fn systemd_cgroups(config: &Config, host: &NodeFacts, problems: &mut Vec<Diagnos
     is_systemd
 }
 
+/// This host's address on the server's own network. Virtual machines often have their default route
+/// on another, where they all have the same address.
+fn facing(server: IpAddr, Facts { network, .. }: &Facts) -> Option<IpAddr> {
+    let shared = network
+        .routes
+        .iter()
+        .filter(|route| route.contains(&server))
+        .max_by_key(|route| route.prefix_len())?;
+    network.addresses.iter().copied().find(|address| shared.contains(address))
+}
+
 /// The best first.
 pub(super) fn candidate_addresses<'a>(config: &'a Config, facts: &'a Facts) -> impl Iterator<Item = IpAddr> {
     config.node.ip.iter().flat_map(|set| &set.value).chain(&facts.network.addresses).copied()
@@ -114,7 +149,7 @@ pub(super) fn of_family(family: IpAddr, mut addresses: impl Iterator<Item = IpAd
     addresses.find(|address| address.is_ipv4() == family.is_ipv4())
 }
 
-fn subnets(Network { pods, services, .. }: &Network) -> Result<Vec<Subnet>, Diagnostic> {
+fn subnets(Network { pods, services, .. }: &Network, given: &[IpNet]) -> Result<Vec<Subnet>, Diagnostic> {
     let is_ipv4 = |range: IpNet| range.addr().is_ipv4();
     if !pods.value.iter().map(is_ipv4).eq(services.value.iter().map(is_ipv4)) {
         return Err(Diagnostic::error(
@@ -124,8 +159,8 @@ fn subnets(Network { pods, services, .. }: &Network) -> Result<Vec<Subnet>, Diag
         .at(&services.origin, format!("Services use {}", services.value)));
     }
     let subnet = |range: IpNet| {
-        let range = range.subnets(node_prefix(range)).ok()?.next()?;
-        host(range, 2).and(host(range, 1)).map(|gateway| Subnet { range, gateway })
+        let given = given.iter().copied().filter(|share| range.contains(share));
+        Subnet::new(given.chain(shares_of(range)).next()?)
     };
     let too_small = || {
         Diagnostic::error("the pod range is too small")
@@ -137,7 +172,7 @@ fn subnets(Network { pods, services, .. }: &Network) -> Result<Vec<Subnet>, Diag
 /// Both ranges get routes, which cut the host off from whatever is there now. A cluster that exists
 /// cannot choose again, so a route that came later, as a VPN's does, only gets it a warning.
 pub(super) fn route_clashes(network: &Network, facts: &Facts, stored: &Stored) -> Vec<Diagnostic> {
-    let mut problems = Vec::new();
+    let (mut problems, place) = (Vec::new(), if stored.worker.is_some() { " on the server" } else { "" });
     for (kind, ranges) in [("pod", &network.pods), ("service", &network.services)] {
         for range in ranges.value.iter() {
             let Some(route) = facts.network.routes.iter().find(|route| is_in_the_way(**route, range)) else {
@@ -150,7 +185,7 @@ pub(super) fn route_clashes(network: &Network, facts: &Facts, stored: &Stored) -
                 {
                     Diagnostic::error(title)
                         .at(&ranges.origin, "this range is in use")
-                        .help(format!("set `network.{kind}-cidr` to a range that is free"))
+                        .help(format!("set `network.{kind}-cidr`{place} to a range that is free"))
                 } else {
                     Diagnostic::warning(title)
                         .at(&ranges.origin, "addresses in both reach only one of the two")

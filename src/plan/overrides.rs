@@ -34,6 +34,19 @@ impl Overrides<'_> {
         }
     }
 
+    /// For a value that is the server's to choose.
+    pub fn require<T: FromValue + PartialEq + std::fmt::Display>(
+        &mut self,
+        process: &Process,
+        flag: &str,
+        value: &T,
+    ) {
+        if let Some(arg) = self.get::<T>(process, flag).filter(|arg| arg.value != *value) {
+            let problem = Diagnostic::error(format!("a worker cannot choose `{flag}`"));
+            self.problems.push(problem.at(&arg.origin, format!("the cluster has {value}")));
+        }
+    }
+
     /// `configured`, as the args for its address and its port move it.
     pub fn listener<P: Port>(
         &mut self,

@@ -13,6 +13,8 @@ pub struct Probe {
     pub live: Option<Check>,
     /// Must also pass, once in the life of each process, before it is ready.
     pub awaits: Option<Check>,
+    /// Must keep passing too, though its failure is no fault of the child's: a worker's server.
+    pub relies_on: Option<Check>,
     /// etcd answers nothing while it defragments, but a copy of its database grows in this folder.
     pub defragments_in: Option<PathBuf>,
 }
@@ -22,6 +24,8 @@ pub enum Check {
     Https(Access, &'static str),
     /// For a listener that has no TLS to offer.
     Http(Endpoint, &'static str),
+    /// This listener has a certificate from this CA.
+    Certified(Endpoint, PathBuf),
     /// The container runtime on this socket answers.
     Cri(PathBuf),
     /// This server resolves this name.
@@ -43,7 +47,7 @@ pub enum Check {
 
 impl Probe {
     pub fn new(ready: Check) -> Self {
-        Self { ready, live: None, awaits: None, defragments_in: None }
+        Self { ready, live: None, awaits: None, relies_on: None, defragments_in: None }
     }
 
     /// What a Go program says when it finds this child away.
@@ -61,6 +65,7 @@ impl Probe {
         match &self.ready {
             Check::Https(access, path) => access.server.url() + path,
             Check::Http(server, path) => server.plain_url() + path,
+            Check::Certified(server, _) => server.url(),
             Check::Cri(socket) | Check::Image(socket, _) => format!("unix://{}", socket.display()),
             Check::Dns(server, name) => format!("dns://{server}/{name}"),
             Check::DefaultServiceAccount { api, .. } | Check::Node { api, .. } => api.server.url(),

@@ -1,8 +1,10 @@
 //! Args that localkube passes on, and that take away something that it needs or that secures the cluster.
 
+use std::net::IpAddr;
+
 use crate::component::Component::{self, ApiServer, ControllerManager, Etcd, Kubelet, Proxy, Scheduler};
 use crate::config::original::go_bool;
-use crate::config::{Arg, Config};
+use crate::config::{Arg, Config, EtcdUrl, ExternalEtcd};
 use crate::diagnostic::Diagnostic;
 
 enum Harm {
@@ -56,7 +58,12 @@ const RISKS: [Risk; 22] = [
         is_none,
         Weakens("pods cannot reach the API through its Service"),
     ),
-    Risk(&[ApiServer], "etcd-prefix", is_set, Weakens("objects under another prefix disappear from view")),
+    Risk(
+        &[ApiServer],
+        "etcd-prefix",
+        is_in_own_etcd,
+        Weakens("objects under another prefix disappear from view"),
+    ),
     Risk(
         &[ApiServer],
         "etcd-servers-overrides",
@@ -122,7 +129,8 @@ const RISKS: [Risk; 22] = [
 ];
 
 pub fn review(config: &Config) -> Vec<Diagnostic> {
-    let mut problems = Vec::new();
+    let mut problems =
+        Vec::from_iter(config.etcd.external.as_ref().and_then(|etcd| review_etcd(config, etcd)));
     for component in config.components() {
         for Risk(_, flag, applies, harm) in RISKS.iter().filter(|risk| risk.0.contains(&component)) {
             let Some(arg) =
@@ -141,6 +149,24 @@ pub fn review(config: &Config) -> Vec<Diagnostic> {
         }
     }
     problems
+}
+
+fn review_etcd(config: &Config, ExternalEtcd { endpoints, .. }: &ExternalEtcd) -> Option<Diagnostic> {
+    if config.throwaway.is_some() {
+        let problem = Diagnostic::error("a test's control plane has an etcd of its own");
+        return Some(problem.at(&endpoints.origin, "tests would share this one"));
+    }
+    let is_local = |url: &EtcdUrl| {
+        url.host == "localhost" || url.bare_host().parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    (!config.is_worker() && endpoints.value.iter().any(|url| !url.has_tls && !is_local(url))).then(|| {
+        Diagnostic::warning("etcd is used without TLS")
+            .at(&endpoints.origin, "whoever reaches it controls the cluster")
+    })
+}
+
+fn is_in_own_etcd(arg: &Arg, config: &Config) -> bool {
+    config.external_etcd().is_none() && is_set(arg, config)
 }
 
 fn is_set(arg: &Arg, _: &Config) -> bool {

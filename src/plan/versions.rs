@@ -2,7 +2,7 @@
 
 use semver::Version;
 
-use super::Child;
+use super::{Child, Cluster};
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::state::Versions;
@@ -44,22 +44,26 @@ pub fn forbidden_steps(data: &Versions, children: &[Child]) -> Vec<Diagnostic> {
 }
 
 /// Kubernetes' version skew policy.
-pub fn skew(children: &[Child]) -> Vec<Diagnostic> {
-    let Some(api) = find(children, Component::ApiServer) else { return Vec::new() };
+pub fn skew(cluster: &Cluster, children: &[Child]) -> Vec<Diagnostic> {
+    let (api, place) = match (&cluster.membership, find(children, Component::ApiServer)) {
+        (Some(member), _) => (&member.cluster.kubernetes, format!("the one on {}", member.server.ip)),
+        (None, Some(api)) => (&api.version, api.program.display().to_string()),
+        (None, None) => return Vec::new(),
+    };
     let judge = |child: &Child| {
         let most_behind = match child.component {
             Component::Kubelet | Component::Proxy if child.version.minor >= 25 => 3,
             Component::Kubelet | Component::Proxy => 2,
             _ => 1,
         };
-        let relation = match api.version.minor.checked_sub(child.version.minor) {
+        let relation = match api.minor.checked_sub(child.version.minor) {
             Some(behind) if behind <= most_behind => return None,
             Some(_) => "too old for",
             None => "newer than",
         };
         let title =
-            format!("{} {} is {relation} {} {}", child.component, child.version, api.component, api.version);
-        let places = format!("they are {} and {}", child.program.display(), api.program.display());
+            format!("{} {} is {relation} {} {api}", child.component, child.version, Component::ApiServer);
+        let places = format!("they are {} and {place}", child.program.display());
         Some(
             Diagnostic::error(title)
                 .note(places)

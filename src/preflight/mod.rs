@@ -1,32 +1,21 @@
 //! Everything that can be known of a configuration before a start. Nothing here changes the host or the cluster.
 
 mod attempt;
+mod history;
 mod isolation;
 pub mod listeners;
 pub mod trial;
 
-use std::io::ErrorKind;
+pub use history::{judge_external_etcd, stored};
 
-use crate::config::{Base, Loaded, Sources};
+use crate::config::{Loaded, Sources};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
 use crate::host::{Facts, ports};
 use crate::pki;
 use crate::plan::Plan;
 use crate::runtime::control;
-use crate::state::{Layout, StateError, Stored};
-
-/// What the cluster remembers. Looking at a plan should not need sudo, so a folder that is closed
-/// to this user only adds a warning.
-pub fn stored(Base { state_dir, .. }: &Base, warnings: &mut Vec<Diagnostic>) -> Result<Stored, Error> {
-    match Stored::read(&Layout::new(&state_dir.value)) {
-        Err(StateError::Io(error)) if error.kind() == ErrorKind::PermissionDenied => {
-            warnings.push(Diagnostic::warning("not compared with the existing cluster").note(error));
-            Ok(Stored::default())
-        }
-        result => result.map_err(|error| error.explain(&state_dir.origin)),
-    }
-}
+use crate::state::Stored;
 
 /// The cluster that a reload would change, as its daemon knows it.
 #[derive(Clone, Copy)]
@@ -40,13 +29,24 @@ pub struct Running<'a> {
 /// all problems are found at once. Every warning is in the plan, or in the refusal.
 pub async fn examine(
     sources: &Sources,
-    stored: impl FnOnce(&Base, &mut Vec<Diagnostic>) -> Result<Stored, Error>,
+    instead_of_stored: Option<Stored>,
     running: Option<Running<'_>>,
 ) -> Result<(Plan, Facts), Error> {
     let Loaded { config, mut problems, .. } = sources.load_leniently()?;
-    let stored = stored(&config.base, &mut problems).map_err(|error| error.after(&problems))?;
+    let stored = match instead_of_stored {
+        Some(stored) => stored,
+        // The invitation may be missing only because it has been refused.
+        None if config.is_worker()
+            && config.worker.invitation.is_none()
+            && problems.iter().any(Diagnostic::is_error) =>
+        {
+            return Err(Error::Refused(problems));
+        }
+        None => stored(&config, &mut problems).await.map_err(|error| error.after(&problems))?,
+    };
     let mut facts =
         Facts::gather(&config, &Default::default()).await.map_err(|error| error.after(&problems))?;
+    problems.extend(judge_external_etcd(&config, &facts, &stored));
 
     if let Some(running) = running {
         facts.spare_port = running.facts.spare_port.clone();

@@ -32,6 +32,8 @@ pub struct Trial<'a> {
     sources: Sources,
     facts: &'a Facts,
     real: &'a Layout,
+    /// A worker has no plan without its membership.
+    stored: Stored,
     folder: TempDir,
 }
 
@@ -84,7 +86,8 @@ impl<'a> Trial<'a> {
     fn new(sources: &Sources, facts: &'a Facts, real: &'a Plan) -> Result<Self, Error> {
         let folder = tempfile::Builder::new().prefix("localkube-trial-").tempdir()?;
         let sources = sources.with([("", "state-dir", folder.path().to_string_lossy().as_ref().into())]);
-        let trial = Self { sources, facts, real: &real.cluster.layout, folder };
+        let stored = Stored { worker: real.cluster.membership.clone(), ..Stored::default() };
+        let trial = Self { sources, facts, real: &real.cluster.layout, stored, folder };
         let state = StateDir::open(Layout::new(trial.folder.path())).map_err(Error::failed)?;
         runtime::write_files(&trial.plan(&[])?, &state, Occasion::Start)?;
         Ok(trial)
@@ -95,7 +98,7 @@ impl<'a> Trial<'a> {
         sources.remove(without.iter().map(|setting| &setting.origin));
         // The real plan has been judged. What this one lacks, or has in another folder, is no news.
         let config = sources.load_leniently()?.config;
-        Plan::draft(&config, self.facts, &Stored::default()).map(|(plan, _)| plan)
+        Plan::draft(&config, self.facts, &self.stored).map(|(plan, _)| plan)
     }
 
     /// The child and its complaint; `None` if there is no plan without those settings.

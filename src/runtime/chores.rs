@@ -11,12 +11,14 @@ use tokio::task::JoinHandle;
 use super::logs::{Level, Log};
 use crate::backup::{Shelf, schedule::Scheduled};
 use crate::chore::{Failure, Report, Reporter};
-use crate::cluster::{self, Api};
+use crate::cluster::storage::{Folders, Storage};
+use crate::cluster::{self, Api, mesh::Mesh, workers::Workers};
 use crate::component::Component;
 use crate::etcd::upkeep::Upkeep;
 use crate::host::folder::POLL_INTERVAL;
 use crate::node::{images, importer::Importer, resolvers::Resolvers};
-use crate::plan::Plan;
+use crate::plan::{Node, Plan};
+use crate::worker;
 
 type Start = Arc<dyn Fn(Reporter) -> BoxFuture<'static, Failure> + Send + Sync>;
 
@@ -51,34 +53,51 @@ impl Chores {
 
     fn add_all(&mut self, plan: &Plan) {
         let (api, addons, layout) = (Api::new(plan), &plan.addons, &plan.cluster.layout);
-        let through_api = Some(Component::ApiServer);
-        self.add("etcd", Some(Component::Etcd), Upkeep::new(plan), Upkeep::keep);
-        if let Some(schedule) = addons.backups.schedule {
-            let scheduled = Scheduled { shelf: Shelf::of(plan), etcd: plan.etcd.clone(), schedule };
-            self.add("backup", through_api, scheduled, Scheduled::keep);
+        let as_worker = worker::Upkeep::of(plan);
+        // A worker's kubelet is ready only while the server answers.
+        let through_api = Some(if as_worker.is_some() { Component::Kubelet } else { Component::ApiServer });
+        if let Some(etcd) = &plan.etcd {
+            self.add("etcd", Some(Component::Etcd), Upkeep::new(plan, etcd), Upkeep::keep);
+        }
+        if let Some((schedule, etcd)) = addons.backups.schedule.zip(plan.etcd.clone()) {
+            self.add(
+                "backup",
+                through_api,
+                Scheduled { shelf: Shelf::of(plan), etcd, schedule },
+                Scheduled::keep,
+            );
         }
         if let Some(folder) = &addons.manifests {
             self.add("manifests", through_api, (api.clone(), folder.clone()), |(api, folder), to| {
                 cluster::manifests::keep(api, folder, to)
             });
         }
+        if let Some(reception) = addons.reception.clone() {
+            self.add(
+                "workers",
+                through_api,
+                Workers { api: api.clone(), reception, ca: plan.api.ca.clone() },
+                Workers::keep,
+            );
+        }
         if let Some(node) = &plan.cluster.node {
-            self.add("objects", through_api, (api.clone(), plan.objects.clone()), |(api, objects), to| {
-                cluster::objects::keep(api, objects, to)
-            });
-            let storage = cluster::storage::Storage {
-                api: api.clone(),
-                enabled: addons.storage,
-                node: node.name.clone(),
-                folder: layout.volumes(),
-            };
-            self.add("storage", through_api, storage, cluster::storage::Storage::keep);
-            let balance = if addons.load_balancer {
-                |(api, ips), to| cluster::load_balancer::keep(api, ips, to).boxed()
+            let folders = Folders { node: node.name.clone(), parent: layout.volumes() };
+            if !node.subnets.is_empty() {
+                self.add(
+                    "mesh",
+                    through_api,
+                    Mesh { api: api.clone(), own: node.clone(), terms: plan.terms() },
+                    Mesh::keep,
+                );
+            }
+            if let Some(upkeep) = as_worker {
+                self.add("membership", through_api, upkeep, worker::Upkeep::keep);
+                self.add("storage", through_api, (folders, api), |(folders, api), to| {
+                    folders.keep_on_worker(api, to)
+                });
             } else {
-                |(api, ips), to| cluster::load_balancer::withdraw(api, ips, to).boxed()
-            };
-            self.add("load-balancer", through_api, (api, node.ips.clone()), balance);
+                self.add_for_the_servers_node(plan, node, folders);
+            }
             self.add("resolvers", None, Resolvers::new(&plan.cluster), async |resolvers, to| {
                 loop {
                     tokio::time::sleep(POLL_INTERVAL).await;
@@ -98,6 +117,25 @@ impl Chores {
                 images::keep_folder,
             );
         }
+    }
+
+    fn add_for_the_servers_node(&mut self, plan: &Plan, node: &Node, own: Folders) {
+        let (api, through_api) = (Api::new(plan), Some(Component::ApiServer));
+        self.add("objects", through_api, (api.clone(), plan.objects.clone()), |(api, objects), to| {
+            cluster::objects::keep(api, objects, to)
+        });
+        self.add(
+            "storage",
+            through_api,
+            Storage { api: api.clone(), enabled: plan.addons.storage, own },
+            Storage::keep,
+        );
+        let balance = if plan.addons.load_balancer {
+            |(api, ips), to| cluster::load_balancer::keep(api, ips, to).boxed()
+        } else {
+            |(api, ips), to| cluster::load_balancer::withdraw(api, ips, to).boxed()
+        };
+        self.add("load-balancer", through_api, (api, node.ips.clone()), balance);
     }
 
     fn add<Input, Work>(

@@ -44,7 +44,8 @@ impl Executor<'_> {
             News::ChildStopped(id) => self.log.info(format!("stopped {id}")),
             News::Started => {
                 let (url, took) = (self.plan.cluster.api.url(), seconds(self.began.elapsed()));
-                self.log.info(format!("the cluster is ready after {took}; the API is at {url}"));
+                let whole = if self.plan.cluster.membership.is_some() { "worker" } else { "cluster" };
+                self.log.info(format!("the {whole} is ready after {took}; the API is at {url}"));
                 self.tether.started.take().map(|started| started.send(()));
                 if let Err(error) = self.notify.ready() {
                     self.log.write(

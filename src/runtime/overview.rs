@@ -92,7 +92,7 @@ pub fn status(
         summary: summary(supervisor, plan),
         pid: Some(std::process::id()),
         server: Some(plan.cluster.api.url()),
-        etcd: Some(plan.etcd.server),
+        etcd: plan.etcd.as_ref().map(|etcd| etcd.server),
         gateway: plan.gateway.as_ref().map(Into::into),
         cgroups: Some(children.cgroups.description.clone()),
         error: None,

@@ -13,11 +13,12 @@ use tokio::net::UdpSocket;
 
 use crate::chore::BoxError;
 use crate::host::folder;
-use crate::http::Client;
+use crate::http::{self, Client};
 use crate::node::cri::Runtime;
 use crate::plan::identity::Access;
 use crate::plan::{Check, Probe};
 use crate::supervisor::Health;
+use crate::tls::Tls;
 
 /// Longer than the two seconds that the apiserver gives etcd within its own check.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -46,7 +47,15 @@ impl Prober {
                 Ok(Err(error)) => Health::Silent(describe(&error)),
                 Err(_) => Health::Silent(format!("no answer in {} s", TIMEOUT.as_secs())),
             };
-        match (run(&probe.ready).await, &probe.live, probe.awaits.as_ref().filter(|_| !*has_awaited)) {
+        let own = run(&probe.ready).await;
+        if let (Health::Ready, Some(relied_on)) = (&own, &probe.relies_on) {
+            match run(relied_on).await {
+                Health::Ready => {}
+                Health::Silent(reason) => return Health::Unready(format!("cannot use the server: {reason}")),
+                unready => return unready,
+            }
+        }
+        match (own, &probe.live, probe.awaits.as_ref().filter(|_| !*has_awaited)) {
             (Health::Unready(reason), Some(live), _) if run(live).await != Health::Ready => {
                 Health::Silent(reason)
             }
@@ -79,6 +88,10 @@ async fn ask(check: &Check, client: &mut Client, spawned: SystemTime) -> Answer 
     Ok(match check {
         Check::Https(access, path) => judge(client.get(access.server, Some(access), path).await?),
         Check::Http(server, path) => judge(client.get(*server, None, path).await?),
+        Check::Certified(server, ca) => {
+            let connected = http::connect::<String>(*server, Some(Tls { ca, client: None })).await;
+            unless(connected.is_ok(), "the server has not signed its serving certificate")
+        }
         Check::Cri(socket) => {
             Runtime::connect(socket).await?.ping().await.err().map(|error| error.to_string())
         }

@@ -123,6 +123,21 @@ impl Layout {
         self.root.join("kubelet")
     }
 
+    /// Where a worker's kubelet keeps the certificates that it renews by itself.
+    pub fn kubelet_pki(&self) -> PathBuf {
+        self.kubelet_data().join("pki")
+    }
+
+    /// The one in use, for `client` or `server`: a link to a file with both halves.
+    pub fn kubelet_current(&self, purpose: &str) -> KeyPairPaths {
+        let both = self.kubelet_pki().join(format!("kubelet-{purpose}-current.pem"));
+        KeyPairPaths { certificate: both.clone(), key: both }
+    }
+
+    pub fn worker_identity(&self) -> KeyPairPaths {
+        self.kubelet_current("client")
+    }
+
     /// The data of the persistent volumes that localkube provisions.
     pub fn volumes(&self) -> PathBuf {
         self.root.join("volumes")

@@ -2,6 +2,7 @@
 
 pub mod files;
 mod layout;
+mod membership;
 mod migration;
 pub mod restoration;
 mod stored;
@@ -13,6 +14,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 pub use layout::{CONTAINERD_SOCKET, KeyPairPaths, Layout, RUN_DIR, SHARED_KUBECONFIG};
+pub use membership::{ClusterInfo, Membership, ServerNode, Terms};
 pub use migration::Migration;
 use semver::Version;
 use serde::de::DeserializeOwned;

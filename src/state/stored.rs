@@ -4,7 +4,9 @@ use ipnet::IpNet;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, Migration, StateError, check_format, read_json};
+use super::{Layout, Membership, Migration, StateError, check_format, read_json};
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
 
 /// What a cluster remembers, because its data depends on it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +23,11 @@ pub struct Stored {
     /// Those that a start has taken a backup for, until it succeeds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backed_up_for: Option<Versions>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_external_etcd: bool,
+    /// If this host is a worker.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<Membership>,
     /// Whether other ranges are allowed.
     #[serde(skip)]
     pub is_being_moved: bool,
@@ -44,7 +51,7 @@ impl Stored {
         }
         let stored: Self = read_json(layout.cluster_record())?.unwrap_or_default();
         // Any version can begin on data that has been deleted.
-        Ok(if layout.etcd_member().exists() {
+        Ok(if layout.etcd_member().exists() || stored.has_external_etcd {
             stored
         } else {
             Self { versions: Versions::default(), ..stored }
@@ -53,6 +60,14 @@ impl Stored {
 
     pub fn has_data(&self) -> bool {
         !self.service_cidr.is_empty()
+    }
+
+    /// For what only a server can do.
+    pub fn refuse_worker(&self) -> Result<(), Error> {
+        let Some(member) = &self.worker else { return Ok(()) };
+        let diagnostic =
+            Diagnostic::error("this host is a worker, and has neither the cluster's data nor its keys");
+        Err(Error::Failed(diagnostic.help(format!("run this on the server, {}", member.server.ip))))
     }
 }
 

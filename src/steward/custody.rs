@@ -14,6 +14,13 @@ pub async fn take(state: &StateDir, config: &Config, plan: &Plan, log: &mut Log)
     let layout = state.layout.clone();
     backup::sweep(layout.root());
     let mut stored = Stored::read(&layout).map_err(Error::failed)?;
+    if plan.etcd.is_none() {
+        stored
+            .versions
+            .change_to(&plan.to_store.versions)
+            .inspect(|change| log.warning(upgrade::without_backup(change)));
+        return Ok(());
+    }
     let keeps_its_log_here = !config.etcd.server.process.args.contains_key("wal-dir");
     if !stored.has_data() {
         if keeps_its_log_here && damage::never_led(&layout) {

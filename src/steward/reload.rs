@@ -38,7 +38,7 @@ impl Steward<'_> {
     async fn examine(&self, with_trials: bool) -> Result<Basis, Error> {
         let (sources, Basis { facts, plan, .. }) = ((self.read)(), &self.current);
         let running = Running { facts, plan, with_trials };
-        let (next, facts) = preflight::examine(&sources, preflight::stored, Some(running)).await?;
+        let (next, facts) = preflight::examine(&sources, None, Some(running)).await?;
         match plan.barrier_to(&next) {
             Some(barrier) => Err(Error::refused(barrier)),
             None => Ok(Basis { sources, facts, plan: Rc::new(next) }),

@@ -19,7 +19,7 @@ use crate::runtime::remote::Started;
 pub async fn prepare(plan: &Plan, order: &Order, cache: &Cache, started: Started) -> Result<(), Error> {
     let key = ("seeds", order.programs.get(&Component::ApiServer), &order.settings, &order.files);
     // With a manifests folder, the user's roles would be harvested too.
-    let etcd = plan.addons.manifests.is_none().then_some(&plan.etcd);
+    let etcd = plan.etcd.as_ref().filter(|_| plan.addons.manifests.is_none());
     let is_seeded = match etcd.zip(cache.get::<Seeds>(&key)) {
         Some((etcd, seeds)) => seeds.plant(etcd).await.is_ok(),
         None => false,

@@ -119,7 +119,7 @@ fn bad_values_say_what_would_do() {
         ("role\u{a0}= \"all\"", "non-breaking"),
         ("role = \u{201c}all\u{201d}", "curly quote"),
         ("```toml\nrole = \"all\"\n```", "Markdown fence"),
-        ("role = \"worker\"", "cannot join"),
+        ("worker.invitation = \"abcdef.0123456789abcdef\"", "localkube token"),
         ("proxy.metrics-bind-address = \"0.0.0.0:0\"", "from 1 to 65535"),
         ("node.labels.a = \"b,c=d\"", "up to 63"),
         ("[registry.docker.io]", "in quotes"),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{OWN_PKI, kubelet, kubernetes};
 use crate::component::Component;
+use crate::config::ExternalEtcd;
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::identity::{self, Authority, Leaf};
 use crate::plan::probe::{Check, Probe};
@@ -16,8 +17,15 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     storage(draft);
     authentication(draft);
     authorization(draft);
-    if cluster.node.is_some() {
+    let may_have_workers = draft.config.throwaway.is_none() && draft.is_at_least(1, 30);
+    // With no node of ours, whoever names these has kubelets of their own.
+    let has_own_kubelets =
+        draft.config.apiserver.server.process.args.keys().any(|flag| flag.as_str().starts_with("kubelet-c"));
+    if cluster.node.is_some() || (may_have_workers && !has_own_kubelets) {
         kubelet_client(draft);
+    }
+    if may_have_workers {
+        draft.flags.default("enable-bootstrap-token-auth", true);
     }
 
     let flags = &mut draft.flags;
@@ -81,15 +89,38 @@ fn advertise(draft: &mut Draft) {
 
 fn storage(draft: &mut Draft) {
     let cluster = draft.cluster;
-    let etcd =
-        draft.access(&cluster.etcd, Leaf::client("apiserver-etcd-client", Authority::Etcd, "kube-apiserver"));
-    let flags = &mut draft.flags;
-    flags.fixed("etcd-servers", etcd.server.url(), "etcd's address follows from [etcd]");
-    flags.fixed_path("etcd-cafile", &etcd.ca, OWN_PKI);
-    flags.fixed_path("etcd-certfile", &etcd.client.certificate, OWN_PKI);
-    flags.fixed_path("etcd-keyfile", &etcd.client.key, OWN_PKI);
+    if let Some(etcd) = draft.config.external_etcd() {
+        external_etcd(draft, etcd);
+    } else {
+        let etcd = draft
+            .access(&cluster.etcd, Leaf::client("apiserver-etcd-client", Authority::Etcd, "kube-apiserver"));
+        let flags = &mut draft.flags;
+        flags.fixed(
+            "etcd-servers",
+            etcd.server.url(),
+            "etcd's address follows from [etcd]; for an external one, set `etcd.endpoints`",
+        );
+        flags.fixed_path("etcd-cafile", &etcd.ca, OWN_PKI);
+        flags.fixed_path("etcd-certfile", &etcd.client.certificate, OWN_PKI);
+        flags.fixed_path("etcd-keyfile", &etcd.client.key, OWN_PKI);
+    }
     let unreadable = "the Secrets already stored could not be read";
-    flags.fixed_path("encryption-provider-config", &cluster.layout.encryption_config(), unreadable);
+    draft.flags.fixed_path("encryption-provider-config", &cluster.layout.encryption_config(), unreadable);
+}
+
+fn external_etcd(draft: &mut Draft, etcd: &ExternalEtcd) {
+    draft.flags.fixed("etcd-servers", etcd.urls(), "set `etcd.endpoints`");
+    for (flag, key, file) in [
+        ("etcd-cafile", "ca-file", &etcd.ca_file),
+        ("etcd-certfile", "cert-file", &etcd.cert_file),
+        ("etcd-keyfile", "key-file", &etcd.key_file),
+    ] {
+        let instead = format!("set `etcd.{key}`");
+        match file {
+            Some(file) => draft.flags.fixed_path(flag, &file.value, &instead),
+            None => draft.flags.forbid(flag, &instead),
+        }
+    }
 }
 
 fn authentication(draft: &mut Draft) {

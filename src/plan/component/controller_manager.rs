@@ -54,15 +54,19 @@ pub fn describe(draft: &mut Draft) -> Supervision {
 
 fn pod_ranges(draft: &mut Draft) {
     let pods = &draft.cluster.network.pods;
-    // In older versions this holds up every controller for ten seconds, and only a CNI of the user's reads the result.
-    let is_worthwhile =
-        draft.is_at_least(1, 34) || (draft.cluster.node.is_some() && !draft.config.has_own_network());
+    let args = &draft.config.controller_manager.process.args;
+    let has_own_sizes = args.keys().any(|flag| flag.as_str().starts_with("node-cidr-mask-size"));
+    // In its own network the daemon does this, since the server's share must be the first whenever it
+    // registers. Before 1.34 it holds up every controller for ten seconds, and only a user's CNI is worth that.
+    let is_worthwhile = match draft.config.has_own_network() {
+        true => has_own_sizes,
+        false => draft.is_at_least(1, 34) || draft.cluster.node.is_some(),
+    };
     draft.flags.default("allocate-node-cidrs", is_worthwhile);
     draft.flags.derived("cluster-cidr", pods.value);
     draft.passes_on("cluster-cidr", vec![pods.value.to_string()], &pods.origin);
 
-    let args = &draft.config.controller_manager.process.args;
-    if args.keys().any(|flag| flag.as_str().starts_with("node-cidr-mask-size")) {
+    if has_own_sizes {
         return;
     }
     for range in pods.value.iter() {

@@ -1,7 +1,7 @@
 //! CoreDNS. It runs on the host, behind the `kube-dns` Service, so it reaches the host's own resolver
 //! even where that is on loopback.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use crate::origin::{Origin, Sourced};
 use crate::plan::cluster::Cluster;
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::listener::Listener;
+use crate::plan::network::Network;
 use crate::plan::node::Node;
 use crate::plan::probe::{Check, Probe};
 
@@ -26,11 +27,7 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
         address: config.dns.address.clone().unwrap_or(for_pods.clone()),
         port: config.dns.port.clone(),
     };
-    let backend = if listener.is_wildcard() {
-        SocketAddr::new(for_pods.value, listener.socket().port())
-    } else {
-        listener.socket()
-    };
+    let backend = node.for_pods(&listener, cluster.network.dns_ip);
     let origin = &listener.address.origin;
     if backend.ip().is_loopback() || backend.is_ipv4() != cluster.network.dns_ip.is_ipv4() {
         let label =
@@ -41,7 +38,8 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     }
     let kubeconfig = kubernetes::kubeconfig(draft, USER, None);
     let corefile = draft.file("Corefile", corefile(cluster, listener.socket(), &kubeconfig));
-    draft.wanted.objects.extend(objects(cluster, backend));
+    draft.wanted.objects.extend(rights());
+    draft.wanted.objects.extend([slice("kube-dns", &node.name, backend), service(&cluster.network)]);
 
     draft.flags.fixed_path("conf", &corefile, "localkube writes this from the cluster's addresses");
     for flag in ["dns.port", "p"] {
@@ -78,28 +76,39 @@ fn corefile(cluster: &Cluster, listener: SocketAddr, kubeconfig: &Path) -> Strin
     lines.join("\n")
 }
 
-fn objects(cluster: &Cluster, listener: SocketAddr) -> [Value; 4] {
+fn rights() -> [Value; 2] {
     let read = |group: &str, resources: &[&str]| json!({ "apiGroups": [group], "resources": resources, "verbs": ["list", "watch"] });
-    let ports = |port: u16| json!([{ "name": "dns", "protocol": "UDP", "port": port }, { "name": "dns-tcp", "protocol": "TCP", "port": port }]);
-    let family = if listener.is_ipv4() { "IPv4" } else { "IPv6" };
-    let slice_labels = json!({ "kubernetes.io/service-name": "kube-dns", "endpointslice.kubernetes.io/managed-by": "localkube" });
-    [
-        json!({
-            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": "localkube:dns" },
-            "rules": [read("", &["endpoints", "services", "pods", "namespaces"]), read("discovery.k8s.io", &["endpointslices"])],
-        }),
-        kubernetes::binding("localkube:dns", "localkube:dns", USER),
-        json!({
-            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
-            "metadata": { "name": "kube-dns", "namespace": "kube-system", "labels": slice_labels },
-            "addressType": family,
-            "endpoints": [{ "addresses": [listener.ip()], "conditions": { "ready": true } }],
-            "ports": ports(listener.port()),
-        }),
-        json!({
-            "apiVersion": "v1", "kind": "Service",
-            "metadata": { "name": "kube-dns", "namespace": "kube-system", "labels": { "k8s-app": "kube-dns", "kubernetes.io/name": "CoreDNS" } },
-            "spec": { "clusterIP": cluster.network.dns_ip, "ipFamilies": [family], "ports": ports(53) },
-        }),
-    ]
+    let role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": "localkube:dns" },
+        "rules": [read("", &["endpoints", "services", "pods", "namespaces"]), read("discovery.k8s.io", &["endpointslices"])],
+    });
+    [role, kubernetes::binding("localkube:dns", "localkube:dns", USER)]
+}
+
+/// Each node answers its own pods, so that none loses DNS with another.
+pub fn service(Network { dns_ip, .. }: &Network) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Service",
+        "metadata": { "name": "kube-dns", "namespace": "kube-system", "labels": { "k8s-app": "kube-dns", "kubernetes.io/name": "CoreDNS" } },
+        "spec": { "clusterIP": dns_ip, "ipFamilies": [family(*dns_ip)], "ports": ports(53), "internalTrafficPolicy": "Local" },
+    })
+}
+
+pub fn slice(name: &str, node: &str, backend: SocketAddr) -> Value {
+    let labels = json!({ "kubernetes.io/service-name": "kube-dns", "endpointslice.kubernetes.io/managed-by": "localkube" });
+    json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
+        "metadata": { "name": name, "namespace": "kube-system", "labels": labels },
+        "addressType": family(backend.ip()),
+        "endpoints": [{ "addresses": [backend.ip()], "nodeName": node, "conditions": { "ready": true } }],
+        "ports": ports(backend.port()),
+    })
+}
+
+fn ports(port: u16) -> Value {
+    json!([{ "name": "dns", "protocol": "UDP", "port": port }, { "name": "dns-tcp", "protocol": "TCP", "port": port }])
+}
+
+fn family(address: IpAddr) -> &'static str {
+    if address.is_ipv4() { "IPv4" } else { "IPv6" }
 }

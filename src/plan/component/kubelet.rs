@@ -35,36 +35,30 @@ const FALSE_ALARMS: [&str; 9] = [
 
 pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     draft.require_version(1, 30);
-    let Draft { config, cluster, facts, .. } = *draft;
+    let Draft { config, cluster, .. } = *draft;
     let listener = &node.kubelet;
     if !listener.is_wildcard() && listener.address.value != node.ip {
         let label = format!("the apiserver looks for the kubelet at the node's address, {}", node.ip);
         draft.warn("`kubectl logs` and `exec` will fail", &listener.address.origin, label);
     }
-    let listeners = [vec![listener.clone()], plain_listeners(draft, listener)].concat();
-    // Not every version reads its certificate again, and another interface is no reason for a restart.
-    let addresses: IndexSet<_> =
-        node.ips.iter().copied().chain([listener.endpoint().socket().ip()]).collect();
-    let sans: Vec<_> = addresses.into_iter().map(San::Ip).chain([San::Dns(node.name.clone())]).collect();
-    let incidental_sans = names_of(listener, facts).into_iter().filter(|name| !sans.contains(name)).collect();
-    let serving = draft.leaf(Leaf { incidental_sans, ..Leaf::server("kubelet", Authority::Cluster, sans) });
+    let [healthz, read_only] = plain_listeners(draft, listener);
+    let listeners = [Some(listener.clone()), healthz.clone(), read_only].into_iter().flatten().collect();
+    if config.is_worker() {
+        renews_its_own(draft)
+    } else {
+        serving_certificate(draft, node)
+    }
     let kubeconfig =
         kubernetes::kubeconfig(draft, &format!("system:node:{}", node.name), Some("system:nodes"));
-    let settings = configuration(draft, node, listener);
+    let settings = configuration(draft, node, healthz.as_ref());
     let settings = draft.json_file("kubelet.json", &settings);
-    draft.wanted.objects.push(kubernetes::binding(
-        "localkube:kubelet-api",
-        "system:kubelet-api-admin",
-        API_USER,
-    ));
+    draft.wanted.objects.push(api_binding());
     kubernetes::feature_gates(draft);
 
     // Flags outrank the file, so whatever is in the file is the user's to change with an arg.
     let flags = &mut draft.flags;
     flags.fixed_path("config", &settings, "use flags, or put files in a folder and name it in `config-dir`");
     flags.fixed_path("kubeconfig", &kubeconfig, OWN_PKI);
-    flags.fixed_path("tls-cert-file", &serving.certificate, OWN_PKI);
-    flags.fixed_path("tls-private-key-file", &serving.key, OWN_PKI);
     flags.fixed_path("root-dir", &cluster.layout.kubelet_data(), "set `state-dir`");
     flags.fixed("hostname-override", &node.name, "set `node.name`");
     flags.fixed(
@@ -108,9 +102,27 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
         name: node.name.clone(),
         schedulable: config.has_own_network(),
     };
-    let probe = Probe {
-        awaits: Some(registered),
-        ..Probe::new(Check::Https(kubernetes::daemon_access(draft, listener), "/healthz"))
+    let probe = match healthz.filter(|_| config.is_worker()) {
+        // A node has no right to its own kubelet's TLS listener.
+        Some(healthz) => {
+            let at_node =
+                Listener { address: Sourced::new(node.ip, &Origin::Default), port: listener.port.clone() };
+            let serving = if listener.is_wildcard() || listener.address.value == node.ip {
+                Some(at_node.endpoint())
+            } else {
+                None
+            };
+            Probe {
+                awaits: serving
+                    .map(|at| Check::Certified(at, draft.authority(Authority::Cluster).certificate)),
+                relies_on: Some(registered),
+                ..Probe::new(Check::Http(healthz.endpoint(), "/healthz"))
+            }
+        }
+        None => Probe {
+            awaits: Some(registered),
+            ..Probe::new(Check::Https(kubernetes::daemon_access(draft, listener), "/healthz"))
+        },
     };
     let needs = [Component::ApiServer]
         .into_iter()
@@ -119,29 +131,62 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     Supervision { needs, listeners, false_alarms: &FALSE_ALARMS, ..draft.supervision(probe) }
 }
 
-/// Those that are off unless an arg asks for them.
-fn plain_listeners(draft: &mut Draft, main: &Listener) -> Vec<Listener> {
+pub fn api_binding() -> Value {
+    kubernetes::binding("localkube:kubelet-api", "system:kubelet-api-admin", API_USER)
+}
+
+fn serving_certificate(draft: &mut Draft, node: &Node) {
+    // Not every version reads its certificate again, and another interface is no reason for a restart.
+    let addresses: IndexSet<_> =
+        node.ips.iter().copied().chain([node.kubelet.endpoint().socket().ip()]).collect();
+    let sans: Vec<_> = addresses.into_iter().map(San::Ip).chain([San::Dns(node.name.clone())]).collect();
+    let incidental_sans =
+        names_of(&node.kubelet, draft.facts).into_iter().filter(|name| !sans.contains(name)).collect();
+    let serving = draft.leaf(Leaf { incidental_sans, ..Leaf::server("kubelet", Authority::Cluster, sans) });
+    draft.flags.fixed_path("tls-cert-file", &serving.certificate, OWN_PKI);
+    draft.flags.fixed_path("tls-private-key-file", &serving.key, OWN_PKI);
+}
+
+/// A worker's kubelet asks the API for its certificates.
+fn renews_its_own(draft: &mut Draft) {
+    const RENEWED: &str = "a worker's certificates are renewed through the API";
+    let flags = &mut draft.flags;
+    flags.fixed_path("cert-dir", &draft.cluster.layout.kubelet_pki(), RENEWED);
+    for flag in [
+        "rotate-certificates",
+        "rotate-server-certificates",
+        "tls-cert-file",
+        "tls-private-key-file",
+        "bootstrap-kubeconfig",
+    ] {
+        flags.forbid(flag, RENEWED);
+    }
+    flags.forbid("register-node", "localkube registers a worker, once, so that its removal lasts");
+}
+
+/// For /healthz and the read-only port. They are off unless an arg asks for them, or a worker's probe.
+fn plain_listeners(draft: &mut Draft, main: &Listener) -> [Option<Listener>; 2] {
     const HEALTHZ: [&str; 2] = ["healthz-bind-address", "healthz-port"];
     let process = &draft.config.kubelet.process;
-    let usual_port = if process.args.contains_key("healthz-bind-address") { 10248 } else { 0 };
+    let is_worker = draft.config.is_worker();
+    let usual_port = if is_worker || process.args.contains_key("healthz-bind-address") { 10248 } else { 0 };
     let usual = Bind {
         address: Sourced::new(Ipv4Addr::LOCALHOST.into(), &Origin::Default),
         port: Sourced::new(usual_port, &Origin::Default),
     };
     let healthz = Listener::if_offered(draft.overrides().listener(process, HEALTHZ, &usual));
-    HEALTHZ.iter().for_each(|flag| draft.flags.absorbed(flag));
-    if let Some(healthz) = &healthz {
-        draft.flags.derived("healthz-bind-address", healthz.address.value);
-        draft.flags.derived("healthz-port", healthz.port.value);
+    if is_worker && healthz.is_none() {
+        draft.flags.forbid("healthz-port", "on a worker, localkube's probe needs it");
     }
+    HEALTHZ.iter().for_each(|flag| draft.flags.absorbed(flag));
     let read_only = draft.overrides().get(process, "read-only-port");
     let read_only =
         read_only.and_then(|port| Listener::if_offered(Bind { address: main.address.clone(), port }));
-    healthz.into_iter().chain(read_only).collect()
+    [healthz, read_only]
 }
 
-fn configuration(draft: &Draft, node: &Node, listener: &Listener) -> Value {
-    let (layout, network) = (&draft.cluster.layout, &draft.cluster.network);
+fn configuration(draft: &Draft, node: &Node, healthz: Option<&Listener>) -> Value {
+    let (layout, network, listener) = (&draft.cluster.layout, &draft.cluster.network, &node.kubelet);
     // Amounts, since the usual 10% and 15% would evict everything from a large disk with plenty left.
     let disk = (LOW_DISK.as_u64() / 2).to_string();
     let mut settings = json!({
@@ -168,8 +213,19 @@ fn configuration(draft: &Draft, node: &Node, listener: &Listener) -> Value {
         "makeIPTablesUtilChains": false,
         "evictionHard": { "memory.available": "100Mi", "nodefs.available": disk, "imagefs.available": disk, "nodefs.inodesFree": "5%" },
     });
-    if let Some(settings) = settings.as_object_mut().filter(|_| draft.is_at_least(1, 31)) {
-        settings.insert("failCgroupV1".to_owned(), false.into());
+    let mut set =
+        |key: &str, value: Value| settings.as_object_mut().map(|all| all.insert(key.to_owned(), value));
+    if let Some(healthz) = healthz {
+        set("healthzBindAddress", json!(healthz.address.value));
+        set("healthzPort", json!(healthz.port.value));
+    }
+    if draft.config.is_worker() {
+        set("rotateCertificates", true.into());
+        set("serverTLSBootstrap", true.into());
+        set("registerNode", false.into());
+    }
+    if draft.is_at_least(1, 31) {
+        set("failCgroupV1", false.into());
     }
     settings
 }

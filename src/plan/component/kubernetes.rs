@@ -50,7 +50,9 @@ pub fn feature_gates(draft: &mut Draft) {
     let mut gates = BTreeMap::new();
     // Streamed lists need progress reports from etcd. Without them the API ends every watch that
     // gives no resource version with a timeout.
-    if draft.facts.programs.get(&Component::Etcd).is_some_and(|etcd| !reports_progress(&etcd.version)) {
+    let own_etcd = draft.facts.programs.get(&Component::Etcd).map(|etcd| &etcd.version);
+    let etcd = own_etcd.or(draft.facts.external_etcd.as_ref().map(|etcd| &etcd.version));
+    if etcd.is_some_and(|version| !reports_progress(version)) {
         let streaming = ["WatchList", "WatchListClient"].into_iter();
         gates.extend(
             streaming

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use semver::Version;
 
+use super::identity::Route;
 use super::*;
 use crate::config::tests::{read, refusal};
 use crate::host::network::HostNetwork;
@@ -8,7 +9,7 @@ use crate::host::ports::Reservation;
 use crate::host::{Help, Program};
 
 mod listeners;
-mod node;
+pub mod node;
 mod versions;
 
 /// Of a control plane alone.
@@ -29,6 +30,7 @@ fn facts(kubernetes_minor: u64, help: &str) -> Facts {
         },
         programs: Component::CONTROL_PLANE.map(program).into(),
         node: None,
+        external_etcd: None,
         spare_port: Reservation::new().unwrap(),
     }
 }

@@ -24,6 +24,10 @@ pub fn usual() -> Facts {
     node_facts(Version::new(1, 7, 24))
 }
 
+pub fn with_node(text: &str) -> Plan {
+    try_plan(text, &usual()).unwrap()
+}
+
 pub fn file<'a>(plan: &'a Plan, name: &str) -> &'a str {
     plan.files.iter().find(|(path, _)| path.ends_with(name)).unwrap().1.expose()
 }

@@ -29,7 +29,7 @@ fn a_component_may_be_behind_the_apiserver_by_what_kubernetes_allows() {
         (plan.children[1].version.minor, plan.children[3].version.minor) = (api, minor);
         plan.children[2].version.minor = api;
         plan.children[3].component = component;
-        super::super::versions::skew(&plan.children).is_empty()
+        super::super::versions::skew(&plan.cluster, &plan.children).is_empty()
     };
     assert_eq!(
         [35, 34, 33, 32].map(|minor| is_allowed(Component::Scheduler, 34, minor)),

@@ -13,6 +13,7 @@ mod ranges;
 mod reset;
 mod runtimes;
 mod upgrade;
+mod workers;
 mod workloads;
 
 use crate::support::*;

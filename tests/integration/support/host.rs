@@ -16,6 +16,13 @@ pub enum Suite {
     Trixie,
 }
 
+pub fn testhost(verb: &str, name: &str) -> Command {
+    let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
+    command.arg(format!("LOCALKUBE_TEST_CACHE={}", cached("").display()));
+    command.arg(source("tests/tools/testhost")).args([verb, name]);
+    command
+}
+
 pub struct Host {
     name: String,
 }
@@ -63,9 +70,8 @@ impl Host {
     }
 
     pub fn command(&self, verb: &str, args: &[&str]) -> Command {
-        let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
-        command.arg(format!("LOCALKUBE_TEST_CACHE={}", cached("").display()));
-        command.arg(source("tests/tools/testhost")).args([verb, &self.name]).args(args);
+        let mut command = testhost(verb, &self.name);
+        command.args(args);
         command
     }
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
-pub use host::{Host, Suite};
+pub use host::{Host, Suite, testhost};
 
 pub const LOCALKUBE: &str = env!("CARGO_BIN_EXE_localkube");
 pub const NEWEST: &str = "1.34.3";

@@ -1,29 +1,30 @@
 //! The default StorageClass: a folder for each claim, deleted with it.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+mod claims;
+mod folders;
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use std::path::Path;
+use std::sync::Arc;
+
+use claims::{PROVISIONED_BY, PROVISIONER};
+pub use folders::Folders;
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, PostParams};
+use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{Api, Mirror, describe, retry_if};
+use super::{Api, Mirror, describe, nodes, retry_if};
 use crate::chore::{BoxError, Failure, Reporter};
-use crate::node::mounts;
-use crate::state::files;
 
 const CLASS: &str = "local";
-const PROVISIONER: &str = "localkube/local";
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 #[derive(Clone)]
 pub struct Storage {
     pub api: Api,
     pub enabled: bool,
-    pub node: String,
-    pub folder: PathBuf,
+    pub own: Folders,
 }
 
 impl Storage {
@@ -34,14 +35,15 @@ impl Storage {
             reporter.set(Vec::new());
             return std::future::pending().await;
         }
-        let (mut claims, mut volumes) = tokio::try_join!(
+        let (mut claims, mut volumes, mut nodes) = tokio::try_join!(
             Mirror::<PersistentVolumeClaim>::new(&client),
-            Mirror::<PersistentVolume>::new(&client)
+            Mirror::<PersistentVolume>::new(&client),
+            Mirror::<Node>::new(&client)
         )?;
         loop {
             let mut problems = Vec::new();
             for claim in claims.store.state() {
-                let problem = self.provision(&client, &claim).await.err();
+                let problem = self.provision(&client, &claim, &nodes.store).await.err();
                 problems.extend(problem.map(|error| {
                     format!(
                         "claim {}/{}: {}",
@@ -52,17 +54,19 @@ impl Storage {
                 }));
             }
             for volume in volumes.store.state() {
-                let problem = self.reclaim(&client, &volume).await.err();
+                let worker = claims::home(&volume).and_then(|home| worker(&nodes.store, home));
+                problems.extend(missing_data(&volume, worker.as_deref()));
+                let problem = self.reclaim(&client, &volume, worker.as_deref()).await.err();
                 problems.extend(
                     problem.map(|error| format!("volume {}: {}", volume.name_any(), describe(&error))),
                 );
             }
-            problems.extend(volumes.store.state().iter().filter_map(|volume| missing_data(volume)));
             let has_failed = !problems.is_empty();
             reporter.set(problems);
             tokio::select! {
                 changed = claims.changed() => changed?,
                 changed = volumes.changed() => changed?,
+                changed = nodes.changed() => changed?,
                 () = retry_if(has_failed) => {}
             }
         }
@@ -88,33 +92,28 @@ impl Storage {
         Ok(())
     }
 
-    async fn provision(&self, client: &Client, claim: &PersistentVolumeClaim) -> Result<(), BoxError> {
-        let annotation = |name: &str| claim.annotations().get(name).map(String::as_str);
-        let Some(spec) = claim.spec.as_ref().filter(|spec| spec.volume_name.is_none()) else { return Ok(()) };
-        if annotation("volume.kubernetes.io/storage-provisioner") != Some(PROVISIONER)
-            || annotation("volume.kubernetes.io/selected-node").is_some_and(|node| node != self.node)
-            || claim.metadata.deletion_timestamp.is_some()
-        {
+    async fn provision(
+        &self,
+        client: &Client,
+        claim: &PersistentVolumeClaim,
+        all: &Store<Node>,
+    ) -> Result<(), BoxError> {
+        let Some((order, spec)) = claims::order(claim).transpose()?.zip(claim.spec.as_ref()) else {
             return Ok(());
-        }
-        if spec.volume_mode.as_deref() == Some("Block")
-            || spec.data_source_ref.is_some()
-            || spec.selector.is_some()
-        {
-            return Err("a folder cannot be a block device, a copy or a selected volume".into());
-        }
+        };
+        let (name, node) = (order.name, order.node.unwrap_or(&self.own.node));
+        let path = if node == self.own.node {
+            self.own.make(&name)?;
+            self.own.parent.join(&name)
+        } else {
+            let made = worker(all, node).and_then(|worker| nodes::volumes(&worker));
+            let Some(made) = made.filter(|made| made.names.contains(&name)) else { return Ok(()) };
+            made.folder.join(&name)
+        };
         let class = kube::Api::<StorageClass>::all(client.clone())
             .get(spec.storage_class_name.as_deref().unwrap_or(CLASS))
             .await?;
-        let name = format!("pvc-{}", claim.uid().ok_or("it has no uid")?);
-        let path = self.folder.join(&name);
-        files::create_private_dir(&self.folder)?;
-        fs_err::create_dir_all(&path)?;
-        // A pod may run as anyone. The host's users cannot get this far into the state folder.
-        fs_err::set_permissions(&path, PermissionsExt::from_mode(0o777))?;
-
-        let on_this_node =
-            json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [self.node] });
+        let on_its_node = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
         let volume: Value = json!({
             "metadata": { "name": name, "annotations": { PROVISIONED_BY: PROVISIONER } },
             "spec": {
@@ -124,7 +123,7 @@ impl Storage {
                 "claimRef": claim.object_ref(&()),
                 "storageClassName": class.metadata.name,
                 "persistentVolumeReclaimPolicy": class.reclaim_policy,
-                "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_this_node] }] } },
+                "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_its_node] }] } },
             },
         });
         match kube::Api::<PersistentVolume>::all(client.clone())
@@ -136,18 +135,19 @@ impl Storage {
         }
     }
 
-    async fn reclaim(&self, client: &Client, volume: &PersistentVolume) -> Result<(), BoxError> {
-        if !is_discarded(volume) {
-            return Ok(());
-        }
-        // The copy may be behind, and someone may just have decided to keep the data.
+    async fn reclaim(
+        &self,
+        client: &Client,
+        volume: &PersistentVolume,
+        worker: Option<&Node>,
+    ) -> Result<(), BoxError> {
         let (volumes, name) = (kube::Api::<PersistentVolume>::all(client.clone()), volume.name_any());
-        if !volumes.get_opt(&name).await?.as_ref().is_some_and(is_discarded) {
+        let awaits_worker =
+            worker.is_some_and(|worker| nodes::volumes(worker).is_none_or(|made| made.names.contains(&name)));
+        if awaits_worker || !claims::is_discarded(client, volume).await? {
             return Ok(());
         }
-        // By its name and never by the path in the object, which could be made to point anywhere.
-        let path = self.folder.join(&name);
-        tokio::task::spawn_blocking(move || mounts::delete_tree(&path)).await??;
+        self.own.delete(&name).await?;
         match volumes.delete(&name, &DeleteParams::default()).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             result => Ok(result.map(drop)?),
@@ -155,24 +155,19 @@ impl Storage {
     }
 }
 
-/// As after a restore on another host. An empty folder in its place would pass for the data.
-fn missing_data(volume: &PersistentVolume) -> Option<String> {
-    let path = &volume.spec.as_ref()?.local.as_ref()?.path;
-    let is_bound = volume.status.as_ref()?.phase.as_deref() == Some("Bound");
-    (is_ours(volume) && is_bound && !Path::new(path).exists()).then(|| {
-        format!("volume {}: {path} is missing; copy its data there, or delete its claim", volume.name_any())
+fn worker(all: &Store<Node>, name: &str) -> Option<Arc<Node>> {
+    all.get(&ObjectRef::new(name)).filter(|node| nodes::is_worker(node))
+}
+
+/// As after a restore on another host, or a worker's removal. An empty folder in its place would pass for the data.
+fn missing_data(volume: &PersistentVolume, worker: Option<&Node>) -> Option<String> {
+    let (name, path) = (volume.name_any(), &volume.spec.as_ref()?.local.as_ref()?.path);
+    let exists = match worker {
+        Some(worker) => nodes::volumes(worker)?.names.contains(&name),
+        None => Path::new(path).exists(),
+    };
+    (claims::is_in_phase(volume, "Bound") && !exists).then(|| {
+        let home = claims::home(volume).map(|home| format!(" on {home}")).unwrap_or_default();
+        format!("volume {name}: {path} is missing{home}; copy its data there, or delete its claim")
     })
-}
-
-fn is_ours(volume: &PersistentVolume) -> bool {
-    volume.annotations().get(PROVISIONED_BY).is_some_and(|by| by == PROVISIONER)
-}
-
-fn is_discarded(volume: &PersistentVolume) -> bool {
-    is_ours(volume)
-        && volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Released"))
-        && volume
-            .spec
-            .as_ref()
-            .is_some_and(|spec| spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"))
 }

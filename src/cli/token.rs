@@ -1,0 +1,67 @@
+//! `localkube token`
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::{print, setup};
+use crate::chore::{BoxError, root_cause};
+use crate::cluster;
+use crate::cluster::notice::Notice;
+use crate::cluster::workers::invitations;
+use crate::config::Flags;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::runtime::block_on;
+
+const LONGEST: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How long hosts can join with it; at most 24h
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = lifetime)]
+    ttl: Duration,
+}
+
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=LONGEST;
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|ttl| allowed.contains(ttl))
+        .ok_or("expected 1s to 24h, such as 15m")
+}
+
+pub fn run(flags: &Flags, Options { ttl }: Options) -> Result<ExitCode, Error> {
+    let (kubeconfig, _) = setup::admin_kubeconfig(&setup::find_cluster(flags)?)?;
+    let invitation = block_on(async {
+        let client = cluster::client_of(&kubeconfig).await.map_err(explain)?;
+        let notice = Notice::read(&client).await.map_err(explain)?;
+        let server = notice.info.server.ok_or_else(|| {
+            let help = "it needs TLS on an address other than loopback: see `apiserver.address`, `apiserver.port` and `node.ip`";
+            Error::Failed(Diagnostic::error("no other host can reach this cluster's API").help(help))
+        })?;
+        invitations::make(&client, &notice, server, ttl).await.map_err(explain)
+    })?;
+    print::text(&format!("{}\n", invitation.expose()))?;
+    let _ = writeln!(
+        std::io::stderr(),
+        "For {}, any host that has this can join the cluster at {}. On each, set role = \"worker\" and worker.invitation.\n\
+        To revoke it: localkube kubectl -n kube-system delete secret {}",
+        humantime::format_duration(ttl),
+        invitation.server,
+        invitations::secret_name(&invitation.token)
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+fn explain(error: BoxError) -> Error {
+    let (reason, help) = match error.downcast_ref() {
+        Some(kube::Error::Api(status)) if status.is_not_found() => (
+            "this cluster takes no workers".to_owned(),
+            "that needs Kubernetes 1.30 or later, and a daemon that has been restarted since localkube was upgraded",
+        ),
+        Some(kube::Error::Api(status)) => (status.message.clone(), "see `localkube doctor`"),
+        _ => (root_cause(&*error).to_string(), "the cluster must be running; see `localkube status`"),
+    };
+    Error::Failed(Diagnostic::error(format!("cannot make an invitation: {reason}")).help(help))
+}

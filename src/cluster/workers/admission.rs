@@ -1,0 +1,96 @@
+//! Decides on workers' requests for certificates, which the controller-manager then signs. Its own
+//! approver would let an invitation take the name of any node, and approves no serving certificate.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest as Request;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
+use kube::{Client, ResourceExt};
+use serde_json::json;
+
+use super::rights::INVITED;
+use super::shares;
+use crate::chore::{BoxError, Reporter};
+use crate::cluster::nodes;
+use crate::config::San;
+use crate::pki::request::{self, CLIENT_SIGNER, NODE_PREFIX};
+use crate::plan::Reception;
+
+const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Admit(String),
+    Renew,
+    Deny(String),
+}
+
+/// `None` leaves it pending: it has been decided, or is for somebody else to decide.
+pub fn judge(request: &Request, present: &[Arc<Node>], reception: &Reception) -> Option<Verdict> {
+    if request
+        .status
+        .as_ref()
+        .and_then(|status| status.conditions.as_ref())
+        .is_some_and(|all| !all.is_empty())
+    {
+        return None;
+    }
+    let (spec, info) = (&request.spec, &reception.info);
+    let asked = request::read(&spec.request.0)?;
+    let name = asked.user.strip_prefix(NODE_PREFIX)?;
+    let node = present.iter().find(|node| node.name_any() == name);
+    if spec.groups.iter().flatten().any(|group| group == INVITED) && spec.signer_name == CLIENT_SIGNER {
+        let is_full =
+            || reception.allots_shares && shares::first_free(&info.terms, present, [].into_iter()).is_none();
+        return Some(if node.is_some() || info.api_names.contains(name) {
+            Verdict::Deny(format!("the cluster already has a node named {name}"))
+        } else if is_full() {
+            Verdict::Deny(format!("the pod range {} has no share left for another node", info.terms.pod_cidr))
+        } else {
+            Verdict::Admit(name.to_owned())
+        });
+    }
+    node.filter(|node| nodes::is_worker(node) && spec.username.as_ref() == Some(&asked.user))?;
+    // A node says by itself what its addresses are, and the same CA vouches for the API and for Services.
+    let is_foreign = |san: &&San| match san {
+        _ if info.api_names.contains(&san.to_string()) => true,
+        San::Dns(other) => other != name,
+        San::Ip(ip) => ip.is_loopback() || info.terms.service_cidr.iter().any(|range| range.contains(ip)),
+    };
+    [CLIENT_SIGNER, SERVING_SIGNER].contains(&spec.signer_name.as_str()).then(|| {
+        match asked.sans.iter().find(is_foreign) {
+            Some(foreign) => {
+                Verdict::Deny(format!("the node {name} may not have a certificate for {foreign}"))
+            }
+            None => Verdict::Renew,
+        }
+    })
+}
+
+pub async fn answer(
+    client: &Client,
+    request: &Request,
+    verdict: Verdict,
+    reporter: &Reporter,
+) -> Result<(), BoxError> {
+    let (kind, message) = match &verdict {
+        Verdict::Admit(_) => ("Approved", "it came with an invitation"),
+        Verdict::Renew => ("Approved", "it is a worker's own"),
+        Verdict::Deny(reason) => ("Denied", reason.as_str()),
+    };
+    let condition = json!({ "type": kind, "status": "True", "reason": "Localkube", "message": message });
+    // The version keeps this from a request that has been decided meanwhile.
+    let patch = json!({ "metadata": { "resourceVersion": request.resource_version() }, "status": { "conditions": [condition] } });
+    let requests = kube::Api::<Request>::all(client.clone());
+    match requests.patch_approval(&request.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
+        Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => return Ok(()),
+        result => result?,
+    };
+    match verdict {
+        Verdict::Admit(name) => reporter.info(format!("admitted the worker {name}")),
+        Verdict::Deny(reason) => reporter.info(format!("refused a certificate: {reason}")),
+        Verdict::Renew => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! Settings that mean nothing beside others. They get a warning, since one file may well serve several roles.
+
+use super::merged::Merged;
+use super::settings::{Config, Role};
+use crate::diagnostic::Diagnostic;
+
+const NODE_ONLY: &[&str] = &[
+    "node.labels",
+    "network.cni",
+    "containerd",
+    "registry",
+    "kubelet",
+    "proxy",
+    "dns",
+    "images",
+    "storage",
+    "load-balancer",
+];
+const SERVER_ONLY: &[&str] = &[
+    "network.service-cidr",
+    "network.pod-cidr",
+    "network.dns-domain",
+    "network.dns-ip",
+    "pki",
+    "backup",
+    "etcd",
+    "apiserver",
+    "controller-manager",
+    "scheduler",
+    "manifests",
+    "storage",
+    "load-balancer",
+];
+const OWN_RUNTIME_ONLY: &[&str] =
+    &["network.cni", "containerd.args", "containerd.env", "containerd.limits", "registry", "images"];
+const OWN_ETCD_ONLY: &[&str] = &[
+    "etcd.address",
+    "etcd.port",
+    "etcd.peer-address",
+    "etcd.peer-port",
+    "etcd.args",
+    "etcd.env",
+    "etcd.limits",
+    "backup",
+];
+const EXTERNAL_ETCD_ONLY: &[&str] = &["etcd.ca-file", "etcd.cert-file", "etcd.key-file"];
+
+pub fn warnings(config: &Config, merged: &Merged) -> Vec<Diagnostic> {
+    let (is_worker, is_external) = (config.base.role.value == Role::Worker, config.etcd.external.is_some());
+    let rules = [
+        (!config.has_node(), NODE_ONLY, "the role \"control-plane\" has no node"),
+        (is_worker, SERVER_ONLY, "a worker goes by its server in this"),
+        (!is_worker, &["worker"], "it is for `role = \"worker\"`"),
+        (
+            !config.has_own_runtime(),
+            OWN_RUNTIME_ONLY,
+            "the runtime at `containerd.endpoint` has its own configuration",
+        ),
+        (is_external, OWN_ETCD_ONLY, "the etcd at `etcd.endpoints` is not localkube's to run"),
+        (!is_external, EXTERNAL_ETCD_ONLY, "it is for the etcd at `etcd.endpoints`"),
+    ];
+    let why_unused = |name: &str| {
+        let covers = |table: &&str| format!("{name}.").starts_with(&format!("{table}."));
+        rules.iter().find(|(applies, tables, _)| *applies && tables.iter().any(covers)).map(|rule| rule.2)
+    };
+    let given: Vec<_> = merged.settings().filter(|(_, setting)| !setting.is_default()).collect();
+    // One flag can make several settings.
+    let is_used_otherwise =
+        |origin| given.iter().any(|(name, other)| other.origin == origin && why_unused(name).is_none());
+    given
+        .iter()
+        .filter(|(_, setting)| !setting.origin.is_flag() || !is_used_otherwise(setting.origin.clone()))
+        .filter_map(|(name, setting)| {
+            Some(
+                Diagnostic::warning(format!("`{name}` has no effect")).at(&setting.origin, why_unused(name)?),
+            )
+        })
+        .collect()
+}

@@ -1,0 +1,151 @@
+//! Asks an etcd that localkube does not run what it is and what it holds. The apiserver would wait
+//! twenty seconds for one that it cannot use, and then not say why.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use prost::Message;
+use rustls::ClientConfig;
+use semver::Version;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::chore::{BoxError, root_cause};
+use crate::config::{EtcdUrl, ExternalEtcd, Process};
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::grpc::Channel;
+use crate::state::KeyPairPaths;
+use crate::tls::Tls;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub struct EtcdFacts {
+    /// The oldest member's.
+    pub version: Version,
+    /// Under which the apiserver keeps its objects.
+    pub prefix: String,
+    pub holds_a_cluster: bool,
+    /// The members that could not be used, each with the reason.
+    pub absent: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Header {
+    #[prost(uint64, tag = "1")]
+    cluster_id: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Status {
+    #[prost(message, required, tag = "1")]
+    header: Header,
+    #[prost(string, tag = "2")]
+    version: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Key {
+    #[prost(string, tag = "1")]
+    key: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Found {
+    #[prost(int64, tag = "4")]
+    count: i64,
+}
+
+struct Answer {
+    cluster_id: u64,
+    version: Version,
+    has_key: bool,
+}
+
+impl EtcdFacts {
+    pub(super) async fn gather(etcd: &ExternalEtcd, apiserver: &Process) -> Result<Self, Error> {
+        let tls = tls(etcd).map_err(Error::refused)?;
+        let prefix =
+            apiserver.args.get("etcd-prefix").map_or("registry".to_owned(), |arg| arg.value.0.join(","));
+        let prefix = format!("/{}/", prefix.trim_matches('/')).replace("//", "/");
+        let (urls, key) = (&etcd.endpoints, format!("{prefix}namespaces/kube-system"));
+        let asked = urls.value.iter().map(|url| tokio::time::timeout(PATIENCE, ask(url, tls.clone(), &key)));
+        let (mut answers, mut absent) = (Vec::new(), Vec::new());
+        for (url, answer) in urls.value.iter().zip(join_all(asked).await) {
+            match answer {
+                Ok(Ok(answer)) => answers.push(answer),
+                Ok(Err(error)) => absent.push(format!("{url}: {}", root_cause(&*error))),
+                Err(_) => {
+                    absent.push(format!("{url}: no answer in {} s, as without a quorum", PATIENCE.as_secs()))
+                }
+            }
+        }
+        let Some(oldest) = answers.iter().min_by_key(|answer| &answer.version) else {
+            // Not a refusal: at boot it may only be late, and systemd is to try again.
+            let diagnostic =
+                Diagnostic::error("cannot use the external etcd").at(&urls.origin, absent.join("; "));
+            return Err(Error::Failed(
+                diagnostic.help("see that it runs, and `ca-file`, `cert-file` and `key-file` in [etcd]"),
+            ));
+        };
+        if answers.iter().any(|answer| answer.cluster_id != oldest.cluster_id) {
+            let diagnostic = Diagnostic::error("these are not members of one etcd cluster");
+            return Err(Error::refused(diagnostic.at(&urls.origin, "each would hold a part of the objects")));
+        }
+        Ok(Self { version: oldest.version.clone(), prefix, holds_a_cluster: oldest.has_key, absent })
+    }
+}
+
+fn tls(etcd: &ExternalEtcd) -> Result<Option<TlsConnector>, Diagnostic> {
+    let ExternalEtcd { endpoints, ca_file, cert_file, key_file } = etcd;
+    let unusable = |origin, label: &str| {
+        Diagnostic::error("the settings for the external etcd do not fit").at(origin, label)
+    };
+    let client = match (cert_file, key_file) {
+        (Some(certificate), Some(key)) => {
+            Some(KeyPairPaths { certificate: certificate.value.clone(), key: key.value.clone() })
+        }
+        (Some(half), None) | (None, Some(half)) => {
+            return Err(unusable(&half.origin, "set both `cert-file` and `key-file`"));
+        }
+        (None, None) => None,
+    };
+    let with_tls = endpoints.value.iter().filter(|url| url.has_tls).count();
+    match (with_tls, ca_file) {
+        (0, _) => match ca_file.as_ref().or(cert_file.as_ref()) {
+            Some(file) => Err(unusable(&file.origin, "this is for endpoints that begin with https://")),
+            None => Ok(None),
+        },
+        _ if with_tls < endpoints.value.len() => {
+            Err(unusable(&endpoints.origin, "use https:// for all or for none"))
+        }
+        (_, None) => Err(unusable(&endpoints.origin, "https:// needs `etcd.ca-file`")),
+        (_, Some(ca)) => {
+            let config = Tls { ca: &ca.value, client: client.as_ref() }.config();
+            let mut config: ClientConfig =
+                config.map_err(|error| unusable(&endpoints.origin, &error.to_string()))?;
+            config.alpn_protocols = vec![b"h2".to_vec()];
+            Ok(Some(Arc::new(config).into()))
+        }
+    }
+}
+
+/// Over gRPC, as the apiserver will: etcd's JSON gateway can be off, and takes no client certificate for a user.
+async fn ask(url: &EtcdUrl, tls: Option<TlsConnector>, key: &str) -> Result<Answer, BoxError> {
+    let stream = TcpStream::connect((url.bare_host(), url.port)).await?;
+    let channel = match tls {
+        Some(tls) => {
+            Channel::over(tls.connect(url.bare_host().to_owned().try_into()?, stream).await?).await?
+        }
+        None => Channel::over(stream).await?,
+    };
+    let status: Status = channel.call("etcdserverpb.Maintenance/Status", ()).await?;
+    let found: Found = channel.call("etcdserverpb.KV/Range", Key { key: key.to_owned() }).await?;
+    Ok(Answer {
+        cluster_id: status.header.cluster_id,
+        version: status.version.parse()?,
+        has_key: found.count > 0,
+    })
+}

@@ -1,0 +1,62 @@
+//! A worker's request for a certificate: made on the worker, and read on the server.
+
+use std::io;
+
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use x509_parser::prelude::{FromDer, ParsedExtension, X509CertificationRequest};
+
+use super::{PkiError, authority, leaf};
+use crate::config::San;
+use crate::state::{Layout, files};
+
+pub const NODE_PREFIX: &str = "system:node:";
+pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
+
+pub struct Asked {
+    pub user: String,
+    pub sans: Vec<San>,
+}
+
+/// The request in PEM, and its key.
+pub fn make(node: &str) -> Result<(String, KeyPair), PkiError> {
+    let (mut params, key) = (CertificateParams::default(), authority::new_key()?);
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+    params.distinguished_name.push(DnType::CommonName, format!("{NODE_PREFIX}{node}"));
+    Ok((params.serialize_request(&key)?.pem()?, key))
+}
+
+/// `None` for anything that the signer might read otherwise. It checks the group and the usages itself.
+pub fn read(text: &[u8]) -> Option<Asked> {
+    let [block] = &pem::parse_many(text).ok()?[..] else { return None };
+    let (_, request) = X509CertificationRequest::from_der(block.contents()).ok()?;
+    let info = &request.certification_request_info;
+    let [user] = info.subject.iter_common_name().collect::<Vec<_>>()[..] else { return None };
+    let mut sans = Vec::new();
+    for extension in request.requested_extensions().into_iter().flatten() {
+        match extension {
+            ParsedExtension::SubjectAlternativeName(names) => {
+                sans.extend(names.general_names.iter().map(leaf::san).collect::<Option<Vec<_>>>()?);
+            }
+            _ => return None,
+        }
+    }
+    (info.attributes().len() <= 1).then_some(Asked { user: user.as_str().ok()?.to_owned(), sans })
+}
+
+/// In the form in which the kubelet goes on to renew it. An earlier membership's certificates go.
+pub fn keep_identity(layout: &Layout, certificate: &[u8], key: &KeyPair) -> io::Result<()> {
+    let (folder, link) = (layout.kubelet_pki(), layout.worker_identity().certificate);
+    files::remove_if_present(&folder)?;
+    files::create_private_dir(&folder)?;
+    let file = folder.join("kubelet-client-joined.pem");
+    files::write(&file, [certificate, key.serialize_pem().as_bytes()].concat())?;
+    let staged = files::staging_path(&link);
+    fs_err::os::unix::fs::symlink(file, &staged)?;
+    files::publish(&staged, &link)
+}
+
+/// Which is what stays when a CA's certificate is renewed.
+pub fn public_key(certificate: &[u8]) -> Option<Vec<u8>> {
+    Some(x509_parser::parse_x509_certificate(certificate).ok()?.1.public_key().raw.to_vec())
+}

@@ -1,0 +1,105 @@
+//! What a server owes its workers, and what a worker takes from its server.
+
+use std::net::SocketAddr;
+
+use serde_json::Value;
+
+use super::cluster::Cluster;
+use super::{Child, component};
+use crate::component::Component;
+use crate::config::{Config, ServerAddress};
+use crate::diagnostic::Diagnostic;
+use crate::state::{ClusterInfo, ServerNode, Stored, Terms};
+
+/// A server's part.
+#[derive(Clone, Debug)]
+pub struct Reception {
+    pub info: ClusterInfo,
+    /// Whether the daemon gives nodes their shares of the pod range.
+    pub allots_shares: bool,
+    /// Needed once there is a worker, even by a server with no node.
+    pub dns_service: Value,
+}
+
+impl Reception {
+    pub(super) fn resolve(config: &Config, cluster: &Cluster, children: &[Child]) -> Option<Self> {
+        let find = |component| children.iter().find(|child| child.component == component);
+        let (api, controllers) = (find(Component::ApiServer)?, find(Component::ControllerManager)?);
+        let is_reachable = cluster.api.offers_tls() && !cluster.advertise.is_loopback();
+        let info = ClusterInfo {
+            server: is_reachable
+                .then_some(ServerAddress { ip: cluster.advertise, port: cluster.api.tls.port.value }),
+            kubernetes: api.version.clone(),
+            api_names: cluster.sans.iter().map(ToString::to_string).collect(),
+            terms: terms(cluster),
+        };
+        // No kubelet that localkube runs is older.
+        (config.throwaway.is_none() && api.version.minor >= 30).then(|| Self {
+            info,
+            allots_shares: !controllers.is_on("allocate-node-cidrs")
+                && (config.has_own_network() || !config.has_node()),
+            dns_service: component::dns_service(&cluster.network),
+        })
+    }
+}
+
+pub fn terms(Cluster { network, node, membership, .. }: &Cluster) -> Terms {
+    let own = || Terms {
+        service_cidr: network.services.value,
+        pod_cidr: network.pods.value,
+        dns_domain: network.dns_domain.clone(),
+        dns_ip: network.dns_ip,
+        server_node: node.as_ref().map(|node| ServerNode { name: node.name.clone(), shares: node.shares() }),
+    };
+    membership.as_ref().map_or_else(own, |member| member.cluster.terms.clone())
+}
+
+/// Where this node's pods are sent for DNS.
+pub fn dns_backend(cluster: &Cluster, children: &[Child]) -> Option<SocketAddr> {
+    let dns = children.iter().find(|child| child.component == Component::Dns)?;
+    Some(cluster.node.as_ref()?.for_pods(dns.listeners.first()?, cluster.network.dns_ip))
+}
+
+/// Why this host cannot be a node of that cluster.
+pub fn misfits(config: &Config, cluster: &Cluster, stored: &Stored) -> Vec<Diagnostic> {
+    let Some((member, node)) = cluster.membership.as_ref().zip(cluster.node.as_ref()) else {
+        return Vec::new();
+    };
+    let mut problems = Vec::new();
+    let at_name = |diagnostic: Diagnostic, label: &str| match &config.node.name {
+        Some(name) => diagnostic.at(&name.origin, label),
+        None => diagnostic,
+    };
+    if let Some(joined) =
+        stored.node_name.as_ref().filter(|joined| member.id.is_some() && **joined != node.name)
+    {
+        problems.push(
+            at_name(
+                Diagnostic::error(format!("this worker has joined as {joined}")),
+                "its certificate is for that name",
+            )
+            .help("to rename it, remove the node, run `localkube reset` and join again"),
+        );
+    }
+    if member.cluster.api_names.contains(&node.name) {
+        let diagnostic = Diagnostic::error(format!("the name {} is the server's", node.name));
+        problems.push(at_name(diagnostic, "expected another").help("set `node.name`"));
+    }
+    if let Some(shared) = node.ips.iter().find(|ip| member.cluster.api_names.contains(&ip.to_string())) {
+        problems.push(
+            Diagnostic::error(format!("the server has the address {shared} too")).help("set `node.ip`"),
+        );
+    }
+    let server = member.cluster.terms.server_node.as_ref();
+    if server.is_some_and(|server| server.shares.is_empty() != node.subnets.is_empty()) {
+        let (title, help) = match node.subnets.is_empty() {
+            true => (
+                "localkube's pod network, and this host does not",
+                "take out `network.cni` and `containerd.endpoint`",
+            ),
+            false => ("a pod network of its own", "set `network.cni = false`"),
+        };
+        problems.push(Diagnostic::error(format!("the cluster has {title}")).help(help));
+    }
+    problems
+}

@@ -1,0 +1,82 @@
+//! What the cluster remembers, and whether the configuration is still about that cluster.
+
+use std::io::ErrorKind;
+
+use crate::config::Config;
+use crate::diagnostic::Diagnostic;
+use crate::error::Error;
+use crate::host::Facts;
+use crate::state::{Layout, StateError, Stored};
+use crate::worker;
+
+/// Looking at a plan should not need sudo, so a folder that is closed to this user only adds a warning.
+/// A worker also asks its server.
+pub async fn stored(config: &Config, warnings: &mut Vec<Diagnostic>) -> Result<Stored, Error> {
+    let state_dir = &config.base.state_dir;
+    let stored = match Stored::read(&Layout::new(&state_dir.value)) {
+        Err(StateError::Io(error)) if error.kind() == ErrorKind::PermissionDenied && !config.is_worker() => {
+            warnings.push(Diagnostic::warning("not compared with the existing cluster").note(error));
+            Stored::default()
+        }
+        result => result.map_err(|error| error.explain(&state_dir.origin))?,
+    };
+    if let Some(change) = change_of_kind(config, &stored) {
+        return Err(Error::refused(change));
+    }
+    if config.is_worker() { worker::standing(config, stored, warnings).await } else { Ok(stored) }
+}
+
+fn change_of_kind(config: &Config, stored: &Stored) -> Option<Diagnostic> {
+    let (role, folder) = (&config.base.role.origin, config.base.state_dir.value.display());
+    match (&stored.worker, config.is_worker()) {
+        (Some(member), false) => Some(
+            Diagnostic::error(format!("this host is a worker of the cluster at {}", member.server))
+                .at(role, "expected the role \"worker\"")
+                .help("to begin a cluster of its own, run `localkube reset` first"),
+        ),
+        (None, true) if stored.has_data() => Some(
+            Diagnostic::error(format!("{folder} holds a cluster of this host's own"))
+                .at(role, "a worker begins with no cluster")
+                .help("delete it with `localkube reset`, or set another `state-dir`"),
+        ),
+        _ if stored.has_external_etcd && config.external_etcd().is_none() => Some(
+            Diagnostic::error(
+                "this cluster's objects are in an external etcd, and `etcd.endpoints` is not set",
+            )
+            .help("set it again, or run `localkube reset` to begin a new cluster"),
+        ),
+        _ => None,
+    }
+}
+
+/// The keys in the state folder and the objects in etcd are of no use apart.
+pub fn judge_external_etcd(config: &Config, facts: &Facts, stored: &Stored) -> Vec<Diagnostic> {
+    let Some((settings, etcd)) = config.external_etcd().zip(facts.external_etcd.as_ref()) else {
+        return Vec::new();
+    };
+    let (origin, pki) = (&settings.endpoints.origin, Layout::new(&config.base.state_dir.value).pki());
+    let mut problems: Vec<_> = etcd
+        .absent
+        .iter()
+        .map(|member| Diagnostic::warning("a member of the external etcd cannot be used").note(member))
+        .collect();
+    if etcd.holds_a_cluster && pki.try_exists().is_ok_and(|exists| !exists) {
+        problems.push(
+            Diagnostic::error("the external etcd holds a cluster whose keys this host does not have")
+                .at(origin, format!("it has objects under {}", etcd.prefix))
+                .help(format!(
+                    "copy that cluster's keys to {}, or keep this one apart with `etcd-prefix` in [apiserver.args]",
+                    pki.display()
+                )),
+        );
+    } else if !etcd.holds_a_cluster && stored.has_data() {
+        problems.push(
+            Diagnostic::error("the external etcd does not hold this cluster")
+                .at(origin, format!("it has no objects under {}", etcd.prefix))
+                .help(
+                    "restore a snapshot of the cluster into it, or run `localkube reset` to begin a new one",
+                ),
+        );
+    }
+    problems
+}

@@ -1,0 +1,56 @@
+//! What a worker remembers of the cluster that it has joined.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{DnsName, Ranges, ServerAddress};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Membership {
+    pub server: ServerAddress,
+    /// The id of the token that it came with.
+    pub invitation: String,
+    /// Tells its Node from a later one of the same name. `None` until it has a certificate.
+    pub id: Option<String>,
+    /// Whether it has made its Node. It makes no second one, so that a removal lasts.
+    pub is_registered: bool,
+    /// Its share of each pod range.
+    pub shares: Vec<IpNet>,
+    pub cluster: ClusterInfo,
+}
+
+/// What a server publishes for workers, whose localkube may be of another release: only add to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct ClusterInfo {
+    /// `None` if no other host can reach the API.
+    pub server: Option<ServerAddress>,
+    /// The apiserver's.
+    pub kubernetes: Version,
+    /// The names and addresses in the API's certificate.
+    pub api_names: BTreeSet<String>,
+    pub terms: Terms,
+}
+
+/// The part that a worker's components and routes are made from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Terms {
+    pub service_cidr: Ranges,
+    pub pod_cidr: Ranges,
+    pub dns_domain: DnsName,
+    pub dns_ip: IpAddr,
+    pub server_node: Option<ServerNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServerNode {
+    pub name: String,
+    /// Empty if the user brings the pod network.
+    pub shares: Vec<IpNet>,
+}

@@ -1,0 +1,70 @@
+use super::*;
+
+#[test]
+fn a_wrong_invitation_is_refused_with_its_reason_and_a_worker_renews_its_certificates() {
+    let lan = Lan::new();
+    let (server, worker) =
+        (lan.host("server", 10, Suite::Trixie, NEWEST), lan.host("one", 11, Suite::Trixie, NEWEST));
+    server.configure("role = 'control-plane'");
+    let of_an_earlier_cluster = server.sh("systemctl start localkube; localkube token").ok();
+    server.sh("localkube reset --yes").ok();
+    // With the five minutes by which they are backdated, the kubelet renews these almost at once.
+    server.configure("role = 'control-plane'\ncontroller-manager.args.cluster-signing-duration = '40s'");
+    let expired = server.sh("systemctl start localkube; localkube token --ttl 1s").ok();
+    let revoked =
+        server.sh("localkube token 2>/var/advice; eval $(sed -n 's/To revoke it://p' /var/advice) >&2").ok();
+    let good = server.sh("localkube token").ok();
+    let taken = r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "taken"}}"#;
+    server.sh(&format!("echo '{taken}' | kubectl create -f -")).ok();
+
+    worker.invite(&expired, "");
+    worker.await_output("localkube check", "the invitation has expired");
+    for (invitation, settings, reason) in [
+        (expired.as_str(), "", "the invitation has expired"),
+        (&revoked, "", "it has been revoked"),
+        (&of_an_earlier_cluster, "", "its certificate is from another CA"),
+        (&good[..200], "", "cut short or altered"),
+        (&good, "node.name = 'server'", "the name server is the server's"),
+        (&good, "node.name = 'taken'", "already has a node named taken"),
+        (&good, "node.labels.'node-role.kubernetes.io/master' = ''", "node-role.kubernetes.io/master"),
+        (&good, "kubelet.args.cluster-domain = 'mine'", "the cluster has cluster.local"),
+    ] {
+        worker.invite(invitation, settings);
+        let report = worker.refusal();
+        assert_has(&report, &[reason]);
+        assert!(!report.contains("localkube1/192"), "{report}");
+    }
+    worker.configure("role = 'worker'");
+    assert_has(&worker.refusal(), &["has no invitation"]);
+    worker.invite(&good, "worker.server = '192.0.2.10:1'");
+    assert_has(&worker.sh("localkube check").fails(1), &["192.0.2.10:1", "Connection refused"]);
+    assert_eq!(server.sh("kubectl get nodes -o name").ok(), "node/taken");
+
+    worker.invite(&good, "");
+    worker.sh("systemctl start localkube; cp -L /var/lib/localkube/kubelet/pki/*-current.pem /var").ok();
+    for purpose in ["client", "server"] {
+        worker.await_output(
+            &format!("openssl x509 -checkend 0 -in /var/kubelet-{purpose}-current.pem"),
+            "will expire",
+        );
+    }
+    server.sh("kubectl apply -f /var/src/node/peers.yaml").ok();
+    let pod = server.peer_on("one");
+    server.await_output(&format!("kubectl exec {pod} -- nslookup keeper.default.svc.cluster.local"), "Name:");
+    wait_until("the worker is ready", || worker.status()["state"] == "ready");
+
+    // A reload takes the server's new settings, and no other cluster or role.
+    server.write("/etc/localkube.toml.d/20.toml", "network.dns-domain = 'moved.test'");
+    server.sh("systemctl reload localkube").ok();
+    worker.sh("systemctl reload localkube").ok();
+    server.await_output(&format!("kubectl exec {pod} -- nslookup keeper.default.svc.moved.test"), "Name:");
+    worker.invite(&of_an_earlier_cluster, "");
+    assert_has(&worker.sh("localkube reload").fails(78), &["a worker of another cluster"]);
+    worker.configure("");
+    assert_has(
+        &worker.sh("localkube check").fails(78),
+        &["this host is a worker of the cluster at 192.0.2.10"],
+    );
+    server.invite(&good, "");
+    assert_has(&server.sh("localkube check").fails(78), &["holds a cluster of this host's own"]);
+}
