@@ -12,6 +12,7 @@ from kubernetes_lite.envtest import EnvTest
 
 LOCALKUBE: str = sys.argv[1]
 RUNS: int = int(sys.argv[2])
+POOL: str = "from the pool: `localkube test -- true`"
 samples: dict[str, list[float]] = defaultdict(list)
 
 
@@ -43,7 +44,7 @@ def from_pool() -> None:
         assert pool.stderr
         next(line for line in pool.stderr if "1 of 1" in line)
         time.sleep(2)  # a plane that has been waiting
-        whole("from the pool: `localkube test -- true`")
+        whole(POOL)
         pool.terminate()
 
 
@@ -56,6 +57,11 @@ for _ in range(RUNS):
     start("start with `--controllers`", "--controllers")
     from_pool()
 whole("16 at once, start and stop (one run)", 16)
+
+with open(sys.argv[3], "a") as peers:
+    for measure, row in [("start", "start"), ("first-start", "start, with an empty cache"), ("pool", POOL)]:
+        for who, times in [("localkube", samples[row]), ("envtest", samples["envtest: start"])]:
+            peers.writelines(f"{who}\ttest-{measure}\t{seconds}\n" for seconds in times)
 
 print("| measure | median (s) | range | of envtest's start |\n|---|---|---|---|")
 for name, times in samples.items():

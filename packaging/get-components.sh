@@ -39,7 +39,7 @@ for program; do
     ptp | host-local | portmap | loopback) debian_only "$program" containernetworking-plugins usr/lib/cni ;;
     coredns) packages[coredns]=1 ;;
     kubectl) packages[kubernetes-client=$version]=1 ;;
-    kubelet | kube-proxy) packages[kubernetes-node=$version]=1 ;;
+    kubelet | kube-proxy | kubeadm) packages[kubernetes-node=$version]=1 ;;
     *) packages[kubernetes-server=$version]=1 ;;
   esac
 done
