@@ -1,4 +1,4 @@
-//! The SHA-256 of a file, or of what passes through a reader.
+//! The SHA-256 of a file, of bytes, or of what passes through a reader.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -10,6 +10,10 @@ pub const DIGEST_BYTES: u64 = SHA256_OUTPUT_LEN as u64;
 /// In lower-case hex, as `sha256sum` prints it.
 pub fn of_file(path: &Path) -> io::Result<String> {
     Digesting::new(fs_err::File::open(path)?).drain().map(hex::encode)
+}
+
+pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(ring::digest::digest(&SHA256, bytes.as_ref()))
 }
 
 pub struct Digesting<R> {

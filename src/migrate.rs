@@ -1,20 +1,19 @@
 //! Moves a cluster that exists to the ranges that its configuration now gives.
 
 use std::rc::Rc;
-use std::time::Instant;
 
 use crate::cluster::{Api, readdress};
-use crate::component::Component;
-use crate::config::{Base, Sources, Value};
+use crate::config::{Base, Sources};
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host::Facts;
 use crate::outage::{self, Outage};
 use crate::plan::Plan;
-use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
+use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals, timeline::Timeline};
 use crate::state::{Layout, Migration, StateDir, StateError, Stored};
+use crate::steward::custody;
 use crate::systemd::manager::Manager;
-use crate::{node, preflight};
+use crate::{node, preflight, roster};
 
 /// `service` is the manager, if `localkube.service` runs on this state folder. `tell` gets each step.
 pub async fn migrate(
@@ -23,15 +22,13 @@ pub async fn migrate(
     tell: impl Fn(String),
 ) -> Result<(), Error> {
     let config = sources.load()?.config;
-    let layout = Layout::new(&config.base.state_dir.value);
+    let layout = Layout::of(&config.base);
     let explain = |error: StateError| error.explain(&config.base.state_dir.origin);
     let unfinished = Migration::unfinished(&layout).map_err(explain)?;
     let before =
         unfinished.as_ref().map_or_else(|| Stored::read(&layout), |earlier| earlier.stored_before(&layout));
     let before = before.map_err(explain)?;
-    if !before.has_data() {
-        return Err(Error::failed(format!("no cluster has been started in {}", layout.root().display())));
-    }
+    before.require_own_data(&layout)?;
     outage::refuse_data_elsewhere(&config)?;
 
     let moving = Stored { is_being_moved: true, ..before.clone() };
@@ -54,6 +51,7 @@ pub async fn migrate(
         tell("starting again from the backup of a run that was interrupted".to_owned());
         earlier.undo(&state)?;
     }
+    custody::judge(&state.layout, &config, &plan, before.versions.clone()).await?;
     let migration = Migration::begin(&state)?;
     tell(format!("backed up to {}", migration.backup(&layout).display()));
     let work = async {
@@ -83,8 +81,7 @@ pub async fn migrate(
 
 /// Returns the ranges that the cluster has again.
 pub fn undo(base: &Base) -> Result<Stored, Error> {
-    let (layout, explain) =
-        (Layout::new(&base.state_dir.value), |error: StateError| error.explain(&base.state_dir.origin));
+    let (layout, explain) = (Layout::of(base), |error: StateError| error.explain(&base.state_dir.origin));
     let none = || {
         let help =
             "to go back from one that was completed, set the old ranges and run `localkube migrate-network`";
@@ -97,45 +94,28 @@ pub fn undo(base: &Base) -> Result<Stored, Error> {
     Stored::read(&layout).map_err(explain)
 }
 
-/// Runs etcd and the apiserver alone, out of every client's reach, for as long as the objects take.
 async fn rewrite(
     sources: &Sources,
-    mut facts: Facts,
+    facts: Facts,
     stored: &Stored,
     state: &StateDir,
     real: &Plan,
 ) -> Result<Vec<String>, Error> {
-    facts.node = None;
-    facts.programs.retain(|component, _| [Component::Etcd, Component::ApiServer].contains(component));
-    // These depend on pods and controllers, which are not running.
-    let mut admission = vec!["MutatingAdmissionWebhook", "ValidatingAdmissionWebhook", "ResourceQuota"];
-    let is_since = |minor| real.child(Component::ApiServer).is_some_and(|api| api.version.minor >= minor);
-    admission.extend(is_since(26).then_some("ValidatingAdmissionPolicy"));
-    admission.extend(is_since(32).then_some("MutatingAdmissionPolicy"));
-    let sources = sources.with([
-        ("", "role", "control-plane".into()),
-        ("daemon", "port", Value::Integer(0)),
-        ("backup", "enabled", Value::Boolean(false)),
-        ("manifests", "enabled", Value::Boolean(false)),
-        ("apiserver.args", "bind-address", "127.0.0.1".into()),
-        ("apiserver.args", "secure-port", Value::Integer(facts.spare_port.port.get().into())),
-        ("apiserver.args", "insecure-bind-address", "127.0.0.1".into()),
-        ("apiserver.args", "insecure-port", Value::Integer(0)),
-        ("apiserver.args", "endpoint-reconciler-type", "none".into()),
-        ("apiserver.args", "enable-admission-plugins", "".into()),
-        ("apiserver.args", "disable-admission-plugins", admission.join(",").as_str().into()),
-    ]);
-    let mut plan = Plan::new(&sources.load()?.config, &facts, stored)?;
-    // The user's kubeconfig keeps the real listener, and a shell has no cgroup to limit anything with.
-    plan.kubeconfigs.clear();
-    plan.children.iter_mut().for_each(|child| child.limits = Default::default());
-
-    let (plan, mut moves) = (Rc::new(plan), None);
+    let (plan, mut moves) = (Rc::new(Plan::for_maintenance(sources, facts, stored)?), None);
     let work = async |Remote { started, .. }| {
         started.await.map_err(Error::failed)?;
         moves = Some(readdress::all(&Api::new(&plan), &real.cluster.network).await.map_err(Error::failed)?);
         Ok(())
     };
-    runtime::run(&plan, state, &mut Log::discarding(), &mut Signals::catch()?, Instant::now(), work).await?;
+    runtime::run(
+        &plan,
+        state,
+        &mut Log::discarding(),
+        &mut Signals::catch()?,
+        Timeline::begin(),
+        roster::all,
+        work,
+    )
+    .await?;
     moves.ok_or_else(|| Error::failed("interrupted"))
 }

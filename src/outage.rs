@@ -37,7 +37,7 @@ impl<'a> Outage<'a> {
 
 pub fn refuse_data_elsewhere(config: &Config) -> Result<(), Error> {
     let refusal = Diagnostic::error("etcd's data cannot be kept aside and replaced as a whole");
-    Stored::read(&Layout::new(&config.base.state_dir.value)).unwrap_or_default().refuse_worker()?;
+    Stored::read(&Layout::of(&config.base)).unwrap_or_default().refuse_worker()?;
     if config.is_worker() {
         return Err(Error::refused(refusal.at(&config.base.role.origin, "a worker has none")));
     }

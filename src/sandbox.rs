@@ -8,7 +8,7 @@ const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pause"));
 
 /// The tag follows the program, so that a release with another one imports it again.
 pub fn name() -> String {
-    format!("localhost/localkube/pause:{:.12}", sha256(PROGRAM))
+    format!("localhost/localkube/pause:{:.12}", crate::digest::of_bytes(PROGRAM))
 }
 
 /// In the format of `docker save`.
@@ -18,7 +18,7 @@ pub fn archive() -> io::Result<Vec<u8>> {
         "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
         "os": "linux",
         "config": { "Entrypoint": ["/pause"], "User": "65535:65535" },
-        "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))] },
+        "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", crate::digest::of_bytes(&layer))] },
     });
     let manifest = json!([{ "Config": "config.json", "RepoTags": [name()], "Layers": ["layer.tar"] }]);
     tar(&[
@@ -37,8 +37,4 @@ fn tar(files: &[(&str, &[u8])]) -> io::Result<Vec<u8>> {
         builder.append_data(&mut header, name, *contents)?;
     }
     builder.into_inner()
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }

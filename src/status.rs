@@ -33,6 +33,35 @@ pub struct Status {
     /// When the last scheduled one was taken, in seconds of Unix time.
     pub last_backup: Option<i64>,
     pub components: IndexMap<String, ComponentStatus>,
+    /// Those of `problems` that the daemon keeps working on, by its chore's name.
+    pub chores: IndexMap<String, Vec<String>>,
+    /// Of this daemon's start, once that is over.
+    pub timing: Option<Timing>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Timing {
+    pub seconds: f64,
+    pub stages: Vec<Stage>,
+}
+
+/// A step of the daemon's, or a component from its spawn until it was ready.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stage {
+    pub name: String,
+    /// In seconds since the daemon began.
+    pub began: f64,
+    pub ended: f64,
+    /// Whether the start would have ended sooner if this had.
+    #[serde(rename = "critical")]
+    pub is_critical: bool,
+    pub waits: Vec<Wait>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub seconds: f64,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,6 +107,8 @@ pub struct ComponentStatus {
     pub version: String,
     /// Why it is not ready.
     pub reason: Option<String>,
+    /// The component whose fault that is, if it is another's.
+    pub waits_for: Option<String>,
     pub last_exit: Option<String>,
     /// What it said as it exited, with the setting that this names.
     pub last_error: Option<String>,

@@ -5,7 +5,6 @@ mod replay;
 mod restore;
 pub mod schedule;
 mod scratch;
-mod shelf;
 mod take;
 #[cfg(test)]
 mod tests;
@@ -13,7 +12,6 @@ pub mod upgrade;
 
 pub use restore::restore;
 pub use scratch::sweep;
-pub use shelf::Shelf;
 pub use take::take_as_found;
 
 use crate::chore::BoxError;

@@ -3,7 +3,6 @@
 
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Instant;
 
 use semver::Version;
 
@@ -15,6 +14,7 @@ use crate::host::Facts;
 use crate::host::ports::Reservation;
 use crate::pki::Occasion;
 use crate::plan::Plan;
+use crate::runtime::timeline::Timeline;
 use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
 use crate::state::{Layout, StateDir, Stored, files};
 
@@ -53,5 +53,14 @@ pub async fn snapshot(
         let etcd = plan.etcd.as_ref().ok_or_else(|| Error::failed("the plan has no etcd"))?;
         snapshot::download(etcd, to).await.map_err(super::no_snapshot)
     };
-    runtime::run(&plan, &state, &mut Log::discarding(), &mut Signals::none(), Instant::now(), work).await
+    runtime::run(
+        &plan,
+        &state,
+        &mut Log::discarding(),
+        &mut Signals::none(),
+        Timeline::begin(),
+        |_, _| {},
+        work,
+    )
+    .await
 }

@@ -28,7 +28,7 @@ pub async fn restore(
     tell: impl Fn(String),
 ) -> Result<(), Error> {
     let config = sources.load()?.config;
-    let (base, layout) = (&config.base, Layout::new(&config.base.state_dir.value));
+    let (base, layout) = (&config.base, Layout::of(&config.base));
     let unusable =
         |error| Error::failed(format!("{} {error}", file.display())).with_note("nothing was changed");
     let Manifest { cluster, created, snapshot_bytes, .. } = archive::read(file, None).map_err(unusable)?;

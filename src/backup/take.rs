@@ -8,15 +8,17 @@ use tokio::sync::{Mutex, MutexGuard, oneshot};
 
 use super::archive;
 use super::scratch::Scratch;
-use super::{Shelf, replay, verify};
+use super::{replay, verify};
 use crate::component::Component;
 use crate::config::Base;
+use crate::control;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::etcd::shelf::Shelf;
 use crate::etcd::{damage, snapshot};
 use crate::host::{folder, locate, resources};
 use crate::plan::identity::Access;
-use crate::runtime::{block_on, control};
+use crate::runtime::block_on;
 use crate::state::{Layout, StateDir, StateError, Stored, files};
 use crate::status::ComponentState;
 
@@ -31,10 +33,10 @@ pub enum Source {
 
 /// Of the cluster as it is found, running or stopped. Returns warnings.
 pub fn take_as_found(base: &Base, to: &Path) -> Result<Vec<Diagnostic>, Error> {
-    let (layout, began) = (Layout::new(&base.state_dir.value), Instant::now());
+    let (layout, began) = (Layout::of(base), Instant::now());
     let explain = |error: StateError| error.explain(&base.state_dir.origin);
     if !layout.restoration().exists() {
-        refuse_data_elsewhere(&layout, &Stored::read(&layout).map_err(explain)?)?;
+        Stored::read(&layout).map_err(explain)?.require_own_data(&layout)?;
     }
     let size =
         fs_err::metadata(to).map_or(0, |present| if present.is_file() { present.len() } else { u64::MAX });
@@ -53,6 +55,7 @@ pub fn take_as_found(base: &Base, to: &Path) -> Result<Vec<Diagnostic>, Error> {
             }
             Err(locked @ StateError::Locked { .. }) => match control::ask_status(&layout)? {
                 None => explain(locked),
+                Some(status) if status.components.is_empty() => explain(locked),
                 Some(status) => {
                     let older = || Error::failed("an older localkube is running; restart the service first");
                     let server = status.etcd.ok_or_else(older)?;
@@ -74,21 +77,6 @@ pub fn take_as_found(base: &Base, to: &Path) -> Result<Vec<Diagnostic>, Error> {
         }
         std::thread::sleep(Duration::from_millis(100));
     }
-}
-
-fn refuse_data_elsewhere(layout: &Layout, stored: &Stored) -> Result<(), Error> {
-    stored.refuse_worker()?;
-    if stored.has_external_etcd {
-        let help =
-            format!("take a snapshot with etcdctl, and keep a copy of {} with it", layout.pki().display());
-        return Err(Error::Failed(
-            Diagnostic::error("localkube does not back up an external etcd").help(help),
-        ));
-    }
-    if !stored.has_data() {
-        return Err(Error::failed(format!("no cluster has been started in {}", layout.root().display())));
-    }
-    Ok(())
 }
 
 /// The daemon takes one at a time, also when whoever asked for the last has gone.

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::shelf::{Shelf, UPGRADE};
 use super::take::{Source, Turn};
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::etcd::shelf::{Shelf, UPGRADE};
 use crate::plan::Plan;
 use crate::runtime::logs::Log;
 use crate::state::{StateDir, Stored};

@@ -6,12 +6,11 @@ use std::process::ExitCode;
 use reqwest::Url;
 
 use super::{print, setup};
-use crate::component::Component;
-use crate::config::{Config, Flags, Loaded};
+use crate::config::{Flags, Loaded};
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
-use crate::fetch::{self, Arch, Release, Source, Wanted};
-use crate::host::{self, user};
+use crate::fetch::{self, Arch, Release, Source, Wanted, selection};
+use crate::host;
 use crate::runtime::block_on;
 use crate::state::{Layout, Stored};
 
@@ -42,39 +41,26 @@ pub fn run(
         .or_else(Arch::of_this_host)
         .ok_or_else(|| Error::failed("there are releases for amd64 and arm64 only"))?;
     let source = Source::new(mirror.filter(|text| !text.is_empty()).as_deref().map(mirror_url).transpose()?)?;
-    // Without root, no node can be run from what is installed.
-    let has_node = config.has_node() && (user::is_root() || to.is_some() || config.is_worker());
-    let components: Vec<_> = config
-        .components()
-        .filter(|component| has_node || Component::CONTROL_PLANE.contains(component))
-        .collect();
     block_on(async {
-        let version = match (kubernetes_version, &to) {
-            (Some(wanted), _) => Some(wanted.resolve(&source).await?),
-            (None, None) => {
-                fetch::installed_version(leading(config).program(), &config.base.bin_dirs.value).await
-            }
-            (None, Some(_)) => None,
+        let version = match kubernetes_version {
+            Some(wanted) => Some(wanted.resolve(&source).await?),
+            None => None,
         };
-        let version = version.unwrap_or(fetch::DEFAULT_KUBERNETES);
-        let releases = fetch::releases(&version, arch, &components, has_node && config.has_own_network());
+        let releases = selection::releases(config, version, arch, to.is_some()).await;
         if let Some(to) = to {
             let names = names(&releases);
             fetch::export(&source, releases, &std::path::absolute(&to)?).await?;
             return print::text(&format!("put {names} in {}\n", to.display()));
         }
-        let (releases, bin) = (without_downgrades(releases, config).await, host::components_dir()?);
+        let releases = selection::without_downgrades(releases, config, print::step).await;
+        let bin = host::components_dir()?;
         let names = names(&releases);
         fetch::install(&source, releases, arch, &bin).await?;
         print::step(format!("installed {names} in {}", bin.display()));
+        host::programs::remember_all(config).await;
         advise(&loaded, &bin).await;
         Ok(ExitCode::SUCCESS)
     })
-}
-
-/// The component whose version is the host's.
-fn leading(config: &Config) -> Component {
-    if config.is_worker() { Component::Kubelet } else { Component::ApiServer }
 }
 
 /// Not by clap, which would repeat a password in its error.
@@ -95,38 +81,18 @@ fn names(releases: &[Release]) -> String {
         .join(", ")
 }
 
-/// The data of etcd and containerd must not get an older minor version.
-async fn without_downgrades(releases: Vec<Release>, config: &Config) -> Vec<Release> {
-    let mut wanted = Vec::new();
-    for release in releases {
-        let installed = match release.project {
-            "etcd" | "containerd" => {
-                fetch::installed_version(release.project, &config.base.bin_dirs.value).await
-            }
-            _ => None,
-        };
-        match installed
-            .filter(|found| (found.major, found.minor) > (release.version.major, release.version.minor))
-        {
-            Some(newer) => print::step(format!("keeping {} {newer}, which is installed", release.project)),
-            None => wanted.push(release),
-        }
-    }
-    wanted
-}
-
 /// A version that the cluster refuses is installed all the same, since a restore may be what comes next.
 async fn advise(loaded: &Loaded, bin: &std::path::Path) {
     let base = &loaded.config.base;
-    if let Some(found) = host::locate(leading(&loaded.config).program(), &base.bin_dirs.value)
+    if let Some(found) = host::locate(selection::leading(&loaded.config).program(), &base.bin_dirs.value)
         .ok()
         .filter(|found| !found.starts_with(bin))
     {
         print::diagnostics(&[Diagnostic::warning(format!("{} is used instead", found.display()))
             .at(&base.bin_dirs.origin, "this is searched first")]);
     }
-    if Stored::read(&Layout::new(&base.state_dir.value)).is_ok_and(|stored| stored.has_data()) {
-        match setup::plan(loaded).await {
+    if Stored::read(&Layout::of(base)).is_ok_and(|stored| stored.has_data()) {
+        match crate::preflight::plan(loaded).await {
             Ok(_) => print::step("a reload or a restart moves the cluster to them".to_owned()),
             Err(error) => {
                 let warning =

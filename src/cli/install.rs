@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::print;
+use crate::config::{Flags, Sources};
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host::{self, user};
@@ -37,7 +38,12 @@ pub fn run(Options { destdir }: Options) -> Result<ExitCode, Error> {
         );
     }
     packaging::lay_out(Path::new("/"), super::command())?;
-    block_on(packaging::register())?;
+    block_on(async {
+        if let Ok(loaded) = Sources::read(&Flags::default()).load() {
+            host::programs::remember_all(&loaded.config).await;
+        }
+        packaging::register().await
+    })?;
     let fetch = if host::locate("kube-apiserver", &[]).is_ok() { "" } else { "`localkube fetch`, then " };
     print::text(&format!(
         "installed /usr/bin/localkube and its service; as root, run {fetch}`systemctl restart localkube`\n"

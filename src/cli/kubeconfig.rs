@@ -28,7 +28,7 @@ pub fn run(flags: &Flags, Options { user, group, merge }: Options) -> Result<Exi
     let base = setup::find_nearest_cluster(flags)?;
     let (own, mut text) = setup::admin_kubeconfig(&base)?;
     if let Some(user) = &user {
-        text = pki::kubeconfig_for(&Layout::new(&base.state_dir.value), &text, user, &group)?;
+        text = pki::kubeconfig_for(&Layout::of(&base), &text, user, &group)?;
     }
     if !merge {
         return print::text(&text);

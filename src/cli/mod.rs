@@ -19,6 +19,7 @@ mod run;
 mod setup;
 mod status;
 mod test;
+mod timing;
 mod token;
 
 use std::process::ExitCode;
@@ -56,7 +57,7 @@ enum Command {
     #[command(subcommand)]
     Config(config::Command),
     /// Show the state of each component; succeeds if the cluster is ready
-    Status(print::Format),
+    Status(status::Options),
     /// Look for what is wrong with the host and the cluster
     Doctor(doctor::Options),
     /// Print the administrator's kubeconfig, or make one for a user
@@ -105,7 +106,7 @@ pub fn main() -> ExitCode {
         Command::Plan(format) => plan::run(&flags, format),
         Command::Reload => reload::run(&flags),
         Command::Config(command) => config::run(&flags, command),
-        Command::Status(format) => status::run(&flags, format),
+        Command::Status(options) => status::run(&flags, options),
         Command::Doctor(options) => doctor::run(&flags, options),
         Command::Kubeconfig(options) => kubeconfig::run(&flags, options),
         Command::Test(options) => test::run(&flags, options),

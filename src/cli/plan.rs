@@ -6,16 +6,16 @@ use serde_json::{Value, json};
 
 use super::print::{self, Format};
 use super::setup;
-use crate::cluster::raw::set;
 use crate::config::Flags;
+use crate::control::{self, Reloaded};
 use crate::error::Error;
+use crate::json::set;
 use crate::plan::{Child, Cluster, Plan};
 use crate::runtime::block_on;
-use crate::runtime::control::{self, Reloaded};
 use crate::status::{LimitsStatus, State};
 
 pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
-    let (plan, _) = block_on(setup::plan(&setup::sources(flags).load()?))?;
+    let (plan, _) = block_on(crate::preflight::plan(&setup::sources(flags).load()?))?;
     print::diagnostics(&plan.warnings);
     // The daemon is asked, as only it knows what runs, and with which flags and environment.
     let layout = &plan.cluster.layout;

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use super::{print, setup};
 use crate::config::Flags;
+use crate::control;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
-use crate::runtime::control;
 use crate::state::{Layout, StateError};
 
 pub fn run(flags: &Flags) -> Result<ExitCode, Error> {

@@ -23,12 +23,10 @@ pub struct Options {
 pub fn run(flags: &Flags, Options { yes, keep_data }: Options) -> Result<ExitCode, Error> {
     let base = setup::find_cluster(flags)?;
     let folder = base.state_dir.value.display();
-    if !reset::has_cluster(&Layout::new(&base.state_dir.value))
-        .map_err(|error| error.explain(&base.state_dir.origin))?
-    {
+    if !reset::has_cluster(&Layout::of(&base)).map_err(|error| error.explain(&base.state_dir.origin))? {
         return print::text(&format!("there is no cluster in {folder}\n"));
     }
-    let stored = Stored::read(&Layout::new(&base.state_dir.value)).unwrap_or_default();
+    let stored = Stored::read(&Layout::of(&base)).unwrap_or_default();
     let whole = if stored.worker.is_some() { "worker" } else { "cluster" };
     if !yes && !keep_data {
         write!(

@@ -1,17 +1,16 @@
-//! The steps that several commands share, from flags to a plan or to a running cluster.
+//! The steps that several commands share, from flags to a configuration or to a running cluster.
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use crate::config::{Base, Flags, Loaded, Sources};
+use crate::config::{Base, Flags, Sources};
 use crate::diagnostic::Diagnostic;
-use crate::error::{Error, refuse_errors};
-use crate::host::{Facts, user};
+use crate::error::Error;
+use crate::host::user;
 use crate::pki::GROUP;
-use crate::plan::Plan;
 use crate::state::{Layout, SHARED_KUBECONFIG, StateError, Stored};
 use crate::systemd::manager::Manager;
-use crate::{preflight, testenv};
+use crate::testenv;
 
 /// A control plane that is run without root is kept in its user's own folder.
 pub fn sources(flags: &Flags) -> Sources {
@@ -21,18 +20,6 @@ pub fn sources(flags: &Flags) -> Sources {
         Some(own) => sources.with_default_state_dir(&own),
         None => sources,
     }
-}
-
-/// The plan's warnings include those about the files.
-pub async fn plan(Loaded { config, problems, .. }: &Loaded) -> Result<(Plan, Facts), Error> {
-    let mut warnings = problems.clone();
-    let stored = preflight::stored(config, &mut warnings).await?;
-    let facts = Facts::gather(config, &Default::default()).await.map_err(|error| error.after(&warnings))?;
-    warnings.extend(preflight::judge_external_etcd(config, &facts, &stored));
-    let mut warnings = refuse_errors(warnings)?;
-    let plan = Plan::new(config, &facts, &stored).map_err(|error| error.after(&warnings))?;
-    warnings.extend(plan.warnings);
-    Ok((Plan { warnings, ..plan }, facts))
 }
 
 /// The cluster that a client command means: the user's own if there is one, unless told otherwise.
@@ -78,7 +65,7 @@ pub async fn service_of(base: &Base) -> Option<Manager> {
 
 /// As the daemon wrote it, so it follows what runs and not files that were edited since.
 pub fn admin_kubeconfig(base: &Base) -> Result<(PathBuf, String), Error> {
-    let layout = Layout::new(&base.state_dir.value);
+    let layout = Layout::of(base);
     Stored::read(&layout).unwrap_or_default().refuse_worker()?;
     let path = layout.admin_kubeconfig();
     match fs_err::read_to_string(&path) {

@@ -9,12 +9,21 @@ use time::OffsetDateTime;
 use super::print::{self, Format};
 use super::setup;
 use crate::config::Flags;
+use crate::control;
 use crate::error::Error;
-use crate::runtime::control;
 use crate::state::{Layout, StateError};
 use crate::status::{ComponentStatus, Event, GatewayStatus, State, Status};
 
-pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    format: Format,
+    /// Show where the last start spent its time
+    #[arg(long)]
+    timing: bool,
+}
+
+pub fn run(flags: &Flags, Options { format, timing }: Options) -> Result<ExitCode, Error> {
     let state_dir = setup::find_nearest_cluster(flags)?.state_dir;
     let status = control::find_status(&Layout::new(&state_dir.value))
         .map_err(|error| StateError::Io(error).explain(&state_dir.origin))?;
@@ -22,7 +31,14 @@ pub fn run(flags: &Flags, format: Format) -> Result<ExitCode, Error> {
     if status.error.is_none() && crate::testenv::enclosing().is_none() {
         setup::sources(flags).load().err().inspect(|error| print::diagnostics(error.diagnostics()));
     }
-    if format.json { print::json(&status) } else { print::text(&as_text(&status)) }?;
+    match &status.timing {
+        _ if format.json => print::json(&status),
+        Some(start) if timing => print::text(&super::timing::as_text(start)),
+        None if timing => {
+            print::text(&format!("{}\nthere is no timing until a start has ended\n", status.summary))
+        }
+        _ => print::text(&as_text(&status)),
+    }?;
     Ok(if status.state == State::Ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -36,30 +36,34 @@ pub fn run(flags: &Flags, Options { ttl }: Options) -> Result<ExitCode, Error> {
     let invitation = block_on(async {
         let client = cluster::client_of(&kubeconfig).await.map_err(explain)?;
         let notice = Notice::read(&client).await.map_err(explain)?;
+        if !notice.info.takes_invitations {
+            return Err(closed());
+        }
         let server = notice.info.server.ok_or_else(|| {
             let help = "it needs TLS on an address other than loopback: see `apiserver.address`, `apiserver.port` and `node.ip`";
             Error::Failed(Diagnostic::error("no other host can reach this cluster's API").help(help))
         })?;
         invitations::make(&client, &notice, server, ttl).await.map_err(explain)
     })?;
-    print::text(&format!("{}\n", invitation.expose()))?;
-    let _ = writeln!(
-        std::io::stderr(),
+    let advice = format!(
         "For {}, any host that has this can join the cluster at {}. On each, set role = \"worker\" and worker.invitation.\n\
-        To revoke it: localkube kubectl -n kube-system delete secret {}",
+        To revoke it: localkube kubectl -n kube-system delete secret {}\n",
         humantime::format_duration(ttl),
         invitation.server,
         invitations::secret_name(&invitation.token)
     );
-    Ok(ExitCode::SUCCESS)
+    let _ = std::io::stderr().write_all(advice.as_bytes());
+    print::text(&format!("{}\n", invitation.expose()))
+}
+
+fn closed() -> Error {
+    let help = "set `apiserver.accept-workers = true`, leave `enable-bootstrap-token-auth` on, and restart the service";
+    Error::Failed(Diagnostic::error("this cluster takes no workers").help(help))
 }
 
 fn explain(error: BoxError) -> Error {
     let (reason, help) = match error.downcast_ref() {
-        Some(kube::Error::Api(status)) if status.is_not_found() => (
-            "this cluster takes no workers".to_owned(),
-            "that needs Kubernetes 1.30 or later, and a daemon that has been restarted since localkube was upgraded",
-        ),
+        Some(kube::Error::Api(status)) if status.is_not_found() => return closed(),
         Some(kube::Error::Api(status)) => (status.message.clone(), "see `localkube doctor`"),
         _ => (root_cause(&*error).to_string(), "the cluster must be running; see `localkube status`"),
     };

@@ -1,6 +1,8 @@
 //! Keeps a way open to the pods of every other node.
 
+use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -8,19 +10,33 @@ use kube::ResourceExt;
 use super::{Api, Mirror, nodes};
 use crate::chore::{Failure, Reporter};
 use crate::node::tunnel::{self, Peer};
-use crate::plan::{self, Subnet, intersect};
+use crate::plan::{self, Plan, Subnet, intersect};
 use crate::state::Terms;
+
+/// A network manager may delete what it did not make.
+const REPAIR_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Mesh {
-    pub api: Api,
-    pub own: plan::Node,
-    pub terms: Terms,
+    api: Api,
+    own: plan::Node,
+    terms: Terms,
 }
 
 impl Mesh {
+    /// `None` unless this host has localkube's pod network.
+    pub fn of(plan: &Plan) -> Option<Self> {
+        let own = plan.cluster.node.clone().filter(|node| !node.subnets.is_empty())?;
+        Some(Self { api: Api::new(plan), own, terms: plan.terms() })
+    }
+
+    pub async fn connect(&self, all: Vec<Arc<Node>>) -> io::Result<()> {
+        tunnel::lead_to(&self.own, &self.peers(all).0).await
+    }
+
     pub async fn keep(self, reporter: Reporter) -> Failure {
         let (mut nodes, mut in_force) = (Mirror::<Node>::new(&self.api.client()?).await?, None);
+        let mut repairs = tokio::time::interval(REPAIR_EVERY);
         loop {
             let (peers, problems) = self.peers(nodes.store.state());
             if in_force.as_ref() != Some(&peers) {
@@ -28,7 +44,10 @@ impl Mesh {
                 in_force = Some(peers);
             }
             reporter.set(problems);
-            nodes.changed().await?;
+            tokio::select! {
+                changed = nodes.changed() => changed?,
+                _ = repairs.tick() => in_force = None,
+            }
         }
     }
 
@@ -74,7 +93,7 @@ mod tests {
     #[test]
     fn no_node_draws_the_traffic_of_another() {
         let plan = plan::tests::node::with_node("");
-        let mesh = Mesh { api: Api::new(&plan), terms: plan.terms(), own: plan.cluster.node.unwrap() };
+        let mesh = Mesh::of(&plan).unwrap();
         let node = |(name, is_worker, share): (&str, bool, &str)| {
             let metadata =
                 json!({ "name": name, "annotations": is_worker.then(|| json!({ nodes::WORKER: "" })) });

@@ -8,7 +8,7 @@ use crate::chore::BoxError;
 use crate::state::ClusterInfo;
 
 pub const NAMESPACE: &str = "kube-system";
-pub const NAME: &str = "localkube-cluster";
+pub const NAME: &str = ClusterInfo::CONFIG_MAP;
 
 pub struct Notice {
     pub info: ClusterInfo,
@@ -20,15 +20,16 @@ impl Notice {
     pub fn object(&self) -> Value {
         json!({
             "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": NAME, "namespace": NAMESPACE },
-            "data": { "cluster.json": json!(self.info).to_string(), "ca.crt": self.ca },
+            "data": { ClusterInfo::KEY: json!(self.info).to_string(), "ca.crt": self.ca },
         })
     }
 
     pub async fn read(client: &Client) -> Result<Self, BoxError> {
         let mut data = kube::Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE).get(NAME).await?.data;
         let mut take = |key| data.as_mut()?.remove(key);
-        let (info, ca) =
-            take("cluster.json").zip(take("ca.crt")).ok_or(format!("the ConfigMap {NAME} is incomplete"))?;
+        let (info, ca) = take(ClusterInfo::KEY)
+            .zip(take("ca.crt"))
+            .ok_or(format!("the ConfigMap {NAME} is incomplete"))?;
         Ok(Self { info: serde_json::from_str(&info)?, ca })
     }
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::FIELD_MANAGER;
 use crate::chore::BoxError;
+use crate::json::text;
 
 /// The body of a PATCH is a JSON Patch.
 pub async fn send(
@@ -37,28 +38,10 @@ pub async fn list(client: &Client, path: &str) -> Result<Vec<Value>, BoxError> {
     }
 }
 
-/// Empty if it is absent.
-pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
-pub fn items<'a>(object: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    object.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
-}
-
 /// With its namespace, if it has one.
 pub fn name(object: &Value) -> String {
     match (text(object, "/metadata/namespace"), text(object, "/metadata/name")) {
         ("", name) => name.to_owned(),
         (namespace, name) => format!("{namespace}/{name}"),
-    }
-}
-
-/// `None` takes the field out.
-pub fn set(object: &mut Value, field: &str, value: Option<Value>) {
-    match (object, value) {
-        (Value::Object(fields), Some(value)) => drop(fields.insert(field.to_owned(), value)),
-        (Value::Object(fields), None) => drop(fields.remove(field)),
-        _ => {}
     }
 }

@@ -10,9 +10,10 @@ use ipnet::IpNet;
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::raw::{self, items, name, set, text};
+use super::raw::{self, name};
 use super::{Api, describe};
 use crate::chore::BoxError;
+use crate::json::{items, set, text};
 use crate::plan::Network;
 
 const SERVICE_CIDRS: &str = "/apis/networking.k8s.io/v1/servicecidrs";

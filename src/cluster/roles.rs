@@ -6,8 +6,9 @@ use kube::Client;
 use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
-use super::raw::{self, items, name};
+use super::raw::{self, name};
 use crate::chore::BoxError;
+use crate::json::items;
 
 const CLUSTER_ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
 /// One role can gather another that gathers; the built-in ones are three deep.

@@ -6,7 +6,6 @@ use std::num::NonZeroU16;
 use std::{fmt, io};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
@@ -77,7 +76,7 @@ impl Invitation {
 }
 
 fn checksum(fields: &str) -> String {
-    hex::encode(digest(&SHA256, fields.as_bytes())).chars().take(8).collect()
+    crate::digest::of_bytes(fields).chars().take(8).collect()
 }
 
 impl FromValue for Invitation {

@@ -120,6 +120,7 @@ pub struct ApiServer {
     pub insecure_groups: Option<Sourced<Vec<Name>>>,
     pub extra_sans: Sourced<Vec<San>>,
     pub cluster_name: Name,
+    pub accept_workers: Option<Sourced<bool>>,
 }
 
 // A reader returns `None` only if `defaults.toml` lacks a key.
@@ -180,6 +181,12 @@ impl Config {
 
     pub fn is_worker(&self) -> bool {
         self.base.role.value == Role::Worker
+    }
+
+    /// A bare control plane may have kubelets of the user's, which the API would no longer trust.
+    pub fn accepts_workers(&self) -> bool {
+        self.throwaway.is_none()
+            && self.apiserver.accept_workers.as_ref().map_or(self.has_node(), |set| set.value)
     }
 
     pub fn external_etcd(&self) -> Option<&ExternalEtcd> {
@@ -299,6 +306,8 @@ impl ApiServer {
             insecure_user: table.get("insecure-user", "Who plain requests are; by default an administrator"),
             insecure_groups: table.get("insecure-groups", "The groups of that user"),
             extra_sans: table.get("extra-sans", "More names and addresses that clients use for the API")?,
+            accept_workers: table
+                .get("accept-workers", "Whether workers can join; by default, if this host is a node"),
             cluster_name: table.get("cluster-name", "The cluster's name in your kubeconfig")?.value,
         })
     }

@@ -41,7 +41,7 @@ pub async fn write(
         }
         // Its secrets are then unknown, and could not be found in what a component has said.
         Err(_) => {
-            crate::cluster::raw::set(&mut status, "error", None);
+            crate::json::set(&mut status, "error", None);
             texts.push((
                 "journal.txt",
                 "left out, because a configuration file cannot be parsed\n".to_owned(),

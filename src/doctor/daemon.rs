@@ -28,14 +28,11 @@ pub fn examine(status: &Status, plan: Option<&Plan>) -> Vec<Diagnostic> {
     if status.state != State::Ready && !problems.iter().any(Diagnostic::is_error) {
         problems.insert(0, Diagnostic::error(&status.summary).help("see `journalctl -u localkube -p err`"));
     }
-    // The others are the host's shortages, which have been told.
-    let of_chores = status
-        .problems
-        .iter()
-        .filter_map(|problem| problem.split_once(": ").filter(|(chore, _)| !chore.contains(' ')));
+    let of_chores =
+        status.chores.iter().flat_map(|(chore, all)| all.iter().map(move |problem| (chore, problem)));
     problems.extend(of_chores.map(|(chore, problem)| {
         Diagnostic::warning(format!("{chore}: {problem}"))
-            .help("localkube keeps trying, and needs no restart for this")
+            .help("localkube keeps looking, and this ends with its cause")
     }));
     if status.files_differ {
         problems.push(match &status.reload_error {
@@ -64,7 +61,7 @@ fn of_component(component: Component, status: &ComponentStatus) -> Option<Diagno
         _ => format!("see `journalctl -t {component} -p warning -n 20`"),
     };
     let diagnostic = match &status.reason {
-        Some(reason) if reason.starts_with("waiting for ") => return None,
+        Some(_) if status.waits_for.is_some() => return None,
         Some(reason) => Diagnostic::error(format!("{component} is not ready: {reason}{last_exit}")),
         None if status.last_exit.is_some() => Diagnostic::warning(format!(
             "{component} has been restarted ({} in all){last_exit}",

@@ -8,11 +8,11 @@ mod redact;
 mod workloads;
 
 use crate::config::{Base, Sources};
+use crate::control;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::plan::Plan;
 use crate::preflight;
-use crate::runtime::control;
 use crate::state::Layout;
 use crate::status::Status;
 
@@ -29,7 +29,7 @@ pub async fn diagnose(sources: &Sources, base: Option<Base>) -> Diagnosis {
     let check = preflight::examine(sources, None, None).await.map(|(plan, _)| plan);
     let found = check.as_ref().map_or_else(Error::diagnostics, |plan| &plan.warnings);
     let (mut problems, warnings): (Vec<_>, Vec<_>) = found.iter().cloned().partition(Diagnostic::is_error);
-    let layout = base.map(|base| Layout::new(&base.state_dir.value));
+    let layout = base.map(|base| Layout::of(&base));
     let (mut status, mut survey) = (None, None);
     if let Some(layout) = &layout {
         let has_node = sources.load_leniently().is_ok_and(|loaded| loaded.config.has_node());

@@ -6,9 +6,10 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use crate::chore::BoxError;
-use crate::cluster::raw::{self, items, name, text};
+use crate::cluster::raw::{self, name};
 use crate::cluster::{client_of, describe};
 use crate::diagnostic::Diagnostic;
+use crate::json::{items, text};
 use crate::state::Layout;
 
 const PATIENCE: Duration = Duration::from_secs(10);

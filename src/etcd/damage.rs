@@ -4,9 +4,9 @@ use std::io;
 
 use super::database::{self, Contents, Fault};
 use super::log;
-use crate::backup::Shelf;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::etcd::shelf::Shelf;
 use crate::plan::Plan;
 use crate::state::Layout;
 

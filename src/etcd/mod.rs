@@ -3,6 +3,7 @@
 pub mod damage;
 pub mod database;
 mod log;
+pub mod shelf;
 pub mod snapshot;
 mod space;
 pub mod upkeep;

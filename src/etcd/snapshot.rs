@@ -13,8 +13,8 @@ use crate::chore::BoxError;
 use crate::diagnostic::Diagnostic;
 use crate::digest::{DIGEST_BYTES, Digesting};
 use crate::error::Error;
+use crate::host::tool;
 use crate::host::{locate, programs};
-use crate::node::tool;
 use crate::plan::Child;
 use crate::plan::identity::Access;
 

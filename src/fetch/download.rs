@@ -1,6 +1,5 @@
 //! Gets files from the upstream sites or a mirror of them, and tries again where that can help.
 
-use std::error::Error as _;
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
@@ -44,9 +43,7 @@ enum Fault {
 impl From<reqwest::Error> for Fault {
     /// The cause is at the end of a chain, and a URL may have a password.
     fn from(error: reqwest::Error) -> Self {
-        let error = error.without_url();
-        let cause = std::iter::successors(error.source(), |error| (*error).source()).last();
-        Self::Network(cause.map_or_else(|| error.to_string(), ToString::to_string))
+        Self::Network(crate::chore::root_cause(&error.without_url()).to_string())
     }
 }
 

@@ -3,13 +3,15 @@
 mod catalog;
 mod download;
 mod install;
+pub mod selection;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use catalog::Asset;
-pub use catalog::{Arch, DEFAULT_KUBERNETES, Release, releases};
+use catalog::DEFAULT_KUBERNETES;
+pub use catalog::{Arch, Release};
 pub use download::Source;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -17,8 +19,8 @@ use semver::Version;
 
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
+use crate::host::tool;
 use crate::host::{locate, programs, user};
-use crate::node::tool;
 use crate::state::files;
 
 const AT_ONCE: usize = 4;
@@ -63,7 +65,7 @@ impl Wanted {
 }
 
 /// Of the one that the service would find, whatever else is on root's PATH.
-pub async fn installed_version(program: &str, bin_dirs: &[PathBuf]) -> Option<Version> {
+async fn installed_version(program: &str, bin_dirs: &[PathBuf]) -> Option<Version> {
     let is_seen = |path: &PathBuf| {
         let mut folders =
             bin_dirs.iter().map(PathBuf::as_path).chain(["/usr", "/bin", "/sbin"].map(Path::new));

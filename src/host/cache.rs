@@ -4,12 +4,13 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{folder, user};
+use crate::config::Base;
 
+const SYSTEM_CACHE_DIR: &str = "/var/cache/localkube";
 const MOST_ENTRIES: usize = 128;
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,13 @@ pub struct Cache(Option<PathBuf>);
 impl Cache {
     pub fn of_user() -> Self {
         Self(user::cache_dir().filter(|dir| user::claim_dir(dir).is_ok()))
+    }
+
+    /// The service's, or none: only a start that comes again is worth one.
+    pub fn of(base: &Base) -> Self {
+        let is_usable =
+            user::is_root() && base.is_the_systems() && user::claim_dir(Path::new(SYSTEM_CACHE_DIR)).is_ok();
+        Self(is_usable.then(|| SYSTEM_CACHE_DIR.into()))
     }
 
     pub fn folder(&self) -> Option<&Path> {
@@ -43,6 +51,6 @@ impl Cache {
 
     fn path(&self, key: &impl Serialize) -> Option<PathBuf> {
         let key = serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), key)).ok()?;
-        Some(self.0.as_ref()?.join(hex::encode(digest(&SHA256, &key))))
+        Some(self.0.as_ref()?.join(crate::digest::of_bytes(key)))
     }
 }

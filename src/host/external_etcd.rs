@@ -1,6 +1,7 @@
 //! Asks an etcd that localkube does not run what it is and what it holds. The apiserver would wait
 //! twenty seconds for one that it cannot use, and then not say why.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,20 +17,41 @@ use crate::config::{EtcdUrl, ExternalEtcd, Process};
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::grpc::Channel;
-use crate::state::KeyPairPaths;
+use crate::state::{ClusterInfo, KeyPairPaths, Terms};
 use crate::tls::Tls;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub struct EtcdFacts {
-    /// The oldest member's.
-    pub version: Version,
+    /// The oldest member's. Some versions tell it only to their root.
+    pub version: Option<Version>,
     /// Under which the apiserver keeps its objects.
     pub prefix: String,
-    pub holds_a_cluster: bool,
+    pub cluster: Option<HeldCluster>,
     /// The members that could not be used, each with the reason.
     pub absent: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HeldCluster {
+    /// In DER: those that its apiserver has published, by which it can be known.
+    pub authorities: Vec<Vec<u8>>,
+    /// As its server last published them.
+    pub terms: Option<Terms>,
+}
+
+/// What Kubernetes wraps an object in, after the bytes `k8s\0`.
+#[derive(Clone, PartialEq, Message)]
+struct Envelope {
+    #[prost(message, required, tag = "2")]
+    object: ConfigMap,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct ConfigMap {
+    #[prost(btree_map = "string, string", tag = "2")]
+    data: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -40,28 +62,30 @@ struct Header {
 
 #[derive(Clone, PartialEq, Message)]
 struct Status {
-    #[prost(message, required, tag = "1")]
-    header: Header,
     #[prost(string, tag = "2")]
     version: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
-struct Key {
+struct Pair {
     #[prost(string, tag = "1")]
     key: String,
+    #[prost(bytes, tag = "5")]
+    value: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct Found {
-    #[prost(int64, tag = "4")]
-    count: i64,
+    #[prost(message, required, tag = "1")]
+    header: Header,
+    #[prost(message, repeated, tag = "2")]
+    pairs: Vec<Pair>,
 }
 
 struct Answer {
     cluster_id: u64,
-    version: Version,
-    has_key: bool,
+    version: Option<Version>,
+    cluster: Option<HeldCluster>,
 }
 
 impl EtcdFacts {
@@ -70,8 +94,9 @@ impl EtcdFacts {
         let prefix =
             apiserver.args.get("etcd-prefix").map_or("registry".to_owned(), |arg| arg.value.0.join(","));
         let prefix = format!("/{}/", prefix.trim_matches('/')).replace("//", "/");
-        let (urls, key) = (&etcd.endpoints, format!("{prefix}namespaces/kube-system"));
-        let asked = urls.value.iter().map(|url| tokio::time::timeout(PATIENCE, ask(url, tls.clone(), &key)));
+        let urls = &etcd.endpoints;
+        let asked =
+            urls.value.iter().map(|url| tokio::time::timeout(PATIENCE, ask(url, tls.clone(), &prefix)));
         let (mut answers, mut absent) = (Vec::new(), Vec::new());
         for (url, answer) in urls.value.iter().zip(join_all(asked).await) {
             match answer {
@@ -94,7 +119,7 @@ impl EtcdFacts {
             let diagnostic = Diagnostic::error("these are not members of one etcd cluster");
             return Err(Error::refused(diagnostic.at(&urls.origin, "each would hold a part of the objects")));
         }
-        Ok(Self { version: oldest.version.clone(), prefix, holds_a_cluster: oldest.has_key, absent })
+        Ok(Self { version: oldest.version.clone(), prefix, cluster: oldest.cluster.clone(), absent })
     }
 }
 
@@ -133,7 +158,7 @@ fn tls(etcd: &ExternalEtcd) -> Result<Option<TlsConnector>, Diagnostic> {
 }
 
 /// Over gRPC, as the apiserver will: etcd's JSON gateway can be off, and takes no client certificate for a user.
-async fn ask(url: &EtcdUrl, tls: Option<TlsConnector>, key: &str) -> Result<Answer, BoxError> {
+async fn ask(url: &EtcdUrl, tls: Option<TlsConnector>, prefix: &str) -> Result<Answer, BoxError> {
     let stream = TcpStream::connect((url.bare_host(), url.port)).await?;
     let channel = match tls {
         Some(tls) => {
@@ -141,11 +166,29 @@ async fn ask(url: &EtcdUrl, tls: Option<TlsConnector>, key: &str) -> Result<Answ
         }
         None => Channel::over(stream).await?,
     };
-    let status: Status = channel.call("etcdserverpb.Maintenance/Status", ()).await?;
-    let found: Found = channel.call("etcdserverpb.KV/Range", Key { key: key.to_owned() }).await?;
+    let get = async |key: &str| {
+        channel
+            .call::<Found>("etcdserverpb.KV/Range", Pair { key: format!("{prefix}{key}"), value: Vec::new() })
+            .await
+    };
+    let namespace = get("namespaces/kube-system").await?;
+    let published = async |name: &str, key: &str| {
+        let pair = get(&format!("configmaps/kube-system/{name}")).await?.pairs.pop();
+        let entry =
+            |pair: Pair| Envelope::decode(pair.value.strip_prefix(b"k8s\0")?).ok()?.object.data.remove(key);
+        std::io::Result::Ok(pair.and_then(entry).unwrap_or_default())
+    };
+    let authorities = published("extension-apiserver-authentication", "requestheader-client-ca-file").await?;
+    let info =
+        serde_json::from_str::<ClusterInfo>(&published(ClusterInfo::CONFIG_MAP, ClusterInfo::KEY).await?);
+    let cluster = HeldCluster {
+        authorities: pem::parse_many(authorities)?.into_iter().map(pem::Pem::into_contents).collect(),
+        terms: info.ok().map(|info| info.terms),
+    };
+    let status = channel.call::<Status>("etcdserverpb.Maintenance/Status", ()).await;
     Ok(Answer {
-        cluster_id: status.header.cluster_id,
-        version: status.version.parse()?,
-        has_key: found.count > 0,
+        cluster_id: namespace.header.cluster_id,
+        version: status.ok().and_then(|status| status.version.parse().ok()),
+        cluster: (!namespace.pairs.is_empty()).then_some(cluster),
     })
 }

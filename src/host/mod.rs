@@ -11,6 +11,7 @@ pub mod ports;
 pub mod programs;
 pub mod resources;
 mod search;
+pub mod tool;
 pub mod user;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,7 @@
 //! Asks each component's binary what it is and what it supports.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
@@ -44,12 +45,20 @@ pub async fn inspect_all(
         .collect()
 }
 
+/// For an installer, which so spares the first start half a second.
+pub async fn remember_all(config: &Config) {
+    inspect_all(config, &Cache::of(&config.base), &mut Vec::new()).await;
+}
+
 async fn inspect(component: Component, config: &Config, cache: &Cache) -> Result<Program, Diagnostic> {
     let chosen = config.throwaway.as_ref().and_then(|test| test.programs.get(&component)).cloned();
     let path = chosen.map_or_else(|| locate(component.program(), &config.base.bin_dirs.value), Ok)?;
     let (pinned, patience) = (Pinned::open(&path), config.timeouts.start);
     // A small file is a script, whose answers can change while it does not.
-    let key = Stamp::of(&path).ok().filter(|stamp| stamp.bytes > 1 << 20).map(|stamp| ("answers", stamp));
+    let stamp = Stamp::of(&path).ok().filter(|stamp| stamp.bytes > 1 << 20);
+    // Two patch releases can have one size, and on some systems all files have one date.
+    let identity = fs_err::metadata(&path).ok().map(|file| (file.ino(), file.created().ok()));
+    let key = stamp.map(|stamp| ("answers", stamp, identity));
     let remembered: Option<(String, String)> = key.as_ref().and_then(|key| cache.get(key));
     let is_new = remembered.is_none();
     let answers = match remembered {
@@ -85,7 +94,7 @@ async fn inspect(component: Component, config: &Config, cache: &Cache) -> Result
         .iter()
         .filter(|(flag, _)| is_input(flag.as_str()))
         .flat_map(|(_, arg)| &arg.value.0);
-    let (state_dir, layout) = (&config.base.state_dir.value, Layout::new(&config.base.state_dir.value));
+    let (state_dir, layout) = (&config.base.state_dir.value, Layout::of(&config.base));
     let files = named.map(|file| state_dir.join(file)).filter(|file| {
         file.is_file() && !file.starts_with(layout.generated()) && !file.starts_with(layout.pki())
     });

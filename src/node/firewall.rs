@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
-use super::tool;
 use crate::component::Component;
+use crate::host::tool;
 use crate::host::{Firewall, locate};
 use crate::plan::{Node, Plan};
 

@@ -7,11 +7,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ring::digest::{SHA256, digest};
 use tokio::io::AsyncRead;
 
 use super::cri::Runtime;
-use super::tool;
+use crate::host::tool;
 use crate::sandbox;
 use crate::state::{CONTAINERD_SOCKET, Layout, files};
 
@@ -46,7 +45,7 @@ impl Importer {
     }
 
     fn marker(&self, source: &str) -> PathBuf {
-        let id = hex::encode(digest(&SHA256, source.as_bytes()));
+        let id = crate::digest::of_bytes(source);
         self.layout.containerd_data().join(format!("localkube-importing-{id}"))
     }
 

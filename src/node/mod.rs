@@ -9,7 +9,6 @@ pub mod mounts;
 pub mod pods;
 mod remove;
 pub mod resolvers;
-pub mod tool;
 pub mod tunnel;
 
 use std::io;

@@ -10,7 +10,7 @@ use clap_complete::Shell;
 
 use crate::error::Error;
 use crate::state::files;
-use crate::{config, host, node};
+use crate::{config, host};
 
 const PROGRAM: &str = "usr/bin/localkube";
 const CONFIGURATION: &str = "etc/localkube.toml";
@@ -57,7 +57,7 @@ pub async fn register() -> Result<(), Error> {
         ("systemctl", &["enable", "localkube.service"]),
     ];
     for (program, args) in steps {
-        node::tool::run(&host::locate(program, &[]).map_err(Error::Failed)?, args, tokio::io::empty())
+        host::tool::run(&host::locate(program, &[]).map_err(Error::Failed)?, args, tokio::io::empty())
             .await?;
     }
     Ok(())

@@ -118,6 +118,12 @@ pub fn is_for_key(certificate: &X509Certificate, key: &KeyPair) -> bool {
     certificate.public_key().subject_public_key.data == key.public_key_raw()
 }
 
+/// Of two certificates. It is what stays when a CA's is renewed.
+pub fn is_same_key(one: &[u8], other: &[u8]) -> bool {
+    let key = |der| Some(x509_parser::parse_x509_certificate(der).ok()?.1.public_key().raw.to_vec());
+    key(one).is_some_and(|one| Some(one) == key(other))
+}
+
 pub fn save(paths: &KeyPairPaths, certificate: &[u8], key: &KeyPair) -> Result<(), PkiError> {
     files::write(&paths.key, key.serialize_pem())?;
     Ok(files::write(&paths.certificate, to_pem(certificate))?)

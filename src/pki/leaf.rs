@@ -27,12 +27,22 @@ pub enum Need {
     Replacing,
 }
 
-pub fn issue(paths: &KeyPairPaths, leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(), PkiError> {
-    let (certificate, key) = make(leaf, ca, now)?;
-    authority::save(paths, &certificate, &key)
+pub fn issue(
+    paths: &KeyPairPaths,
+    leaf: &Leaf,
+    ca: &Ca,
+    now: OffsetDateTime,
+    need: Need,
+) -> Result<(), PkiError> {
+    // A server that reads the two files again must not catch one of each pair.
+    let key = match need {
+        Need::Renaming => KeyPair::from_pem(&fs_err::read_to_string(&paths.key)?)?,
+        _ => authority::new_key()?,
+    };
+    authority::save(paths, &make(leaf, ca, &key, now)?, &key)
 }
 
-pub fn make(leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(Vec<u8>, KeyPair), PkiError> {
+pub fn make(leaf: &Leaf, ca: &Ca, key: &KeyPair, now: OffsetDateTime) -> Result<Vec<u8>, PkiError> {
     let mut params = authority::params(&leaf.user, now, LIFETIME)?;
     params.is_ca = IsCa::ExplicitNoCa;
     params.use_authority_key_identifier_extension = true;
@@ -49,9 +59,8 @@ pub fn make(leaf: &Leaf, ca: &Ca, now: OffsetDateTime) -> Result<(Vec<u8>, KeyPa
             San::Ip(address) => SanType::IpAddress(*address),
         });
     }
-    let key = authority::new_key()?;
-    let certificate = params.signed_by(&key, &ca.issuer)?;
-    Ok((names::complete(certificate.der(), &leaf.groups, ca)?, key))
+    let certificate = params.signed_by(key, &ca.issuer)?;
+    names::complete(certificate.der(), &leaf.groups, ca)
 }
 
 /// A leaf costs nothing to replace, so whatever is wrong with its files, it is replaced.

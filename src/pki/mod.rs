@@ -16,6 +16,7 @@ mod user;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use authority::is_same_key;
 use leaf::Need;
 use roots::Roots;
 use serde_json::json;
@@ -158,7 +159,7 @@ pub fn reconcile(
             Need::Renaming => issued.renamed.push(wanted.name.clone()),
             Need::Replacing => issued.replaced.push(wanted.name.clone()),
         }
-        leaf::issue(&paths, wanted, authority, now)?;
+        leaf::issue(&paths, wanted, authority, now, need)?;
     }
     write_kubeconfigs(plan)?;
     if plan.is_the_systems && !plan.kubeconfigs.is_empty() && crate::host::user::is_root() {

@@ -7,9 +7,9 @@ use x509_parser::prelude::{FromDer, ParsedExtension, X509CertificationRequest};
 
 use super::{PkiError, authority, leaf};
 use crate::config::San;
+use crate::plan::identity::{NODE_PREFIX, NODES};
 use crate::state::{Layout, files};
 
-pub const NODE_PREFIX: &str = "system:node:";
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 
 pub struct Asked {
@@ -21,7 +21,7 @@ pub struct Asked {
 pub fn make(node: &str) -> Result<(String, KeyPair), PkiError> {
     let (mut params, key) = (CertificateParams::default(), authority::new_key()?);
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+    params.distinguished_name.push(DnType::OrganizationName, NODES);
     params.distinguished_name.push(DnType::CommonName, format!("{NODE_PREFIX}{node}"));
     Ok((params.serialize_request(&key)?.pem()?, key))
 }
@@ -54,9 +54,4 @@ pub fn keep_identity(layout: &Layout, certificate: &[u8], key: &KeyPair) -> io::
     let staged = files::staging_path(&link);
     fs_err::os::unix::fs::symlink(file, &staged)?;
     files::publish(&staged, &link)
-}
-
-/// Which is what stays when a CA's certificate is renewed.
-pub fn public_key(certificate: &[u8]) -> Option<Vec<u8>> {
-    Some(x509_parser::parse_x509_certificate(certificate).ok()?.1.public_key().raw.to_vec())
 }

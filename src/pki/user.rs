@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::authority::{Ca, to_pem};
+use super::authority::{Ca, new_key, to_pem};
 use super::{leaf, to_yaml};
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
@@ -30,7 +30,8 @@ pub fn kubeconfig_for(
     let now = OffsetDateTime::now_utc();
     let ca = Ca::load(&Authority::Cluster.paths(&layout.pki()))?;
     let wanted = Leaf { groups: groups.to_vec(), ..Leaf::client(user, Authority::Cluster, user) };
-    let (certificate, key) = leaf::make(&wanted, &ca, now)?;
+    let key = new_key().map_err(Error::failed)?;
+    let certificate = leaf::make(&wanted, &ca, &key, now)?;
     *credentials = json!({
         "client-certificate-data": BASE64_STANDARD.encode(to_pem(&certificate)),
         "client-key-data": BASE64_STANDARD.encode(key.serialize_pem()),

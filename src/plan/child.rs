@@ -26,6 +26,8 @@ pub struct Child {
     pub env: BTreeMap<String, Secret>,
     pub limits: Limits,
     pub needs: Vec<Component>,
+    /// It can start as soon as those take requests, and need not wait until they are ready.
+    pub is_eager: bool,
     pub listeners: Vec<Listener>,
     pub probe: Probe,
     /// Between SIGTERM and SIGKILL.

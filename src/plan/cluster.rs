@@ -69,7 +69,7 @@ impl Cluster {
             overrides.problems.extend(route_clashes(&network, facts, stored));
         }
 
-        let layout = Layout::new(&config.base.state_dir.value);
+        let layout = Layout::of(&config.base);
         if let Some(member) = &membership {
             let (advertise, sans) = (member.server.ip, Vec::new());
             return Some(Self { layout, api, etcd, network, node, advertise, sans, membership });

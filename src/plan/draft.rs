@@ -73,6 +73,8 @@ pub struct Draft<'a> {
     pub facts: &'a Facts,
     pub cluster: &'a Cluster,
     pub program: &'a Program,
+    /// Whether this version of the API has made its roles before. A client that is refused backs off for seconds.
+    pub roles_exist: bool,
     pub flags: Flags<'a>,
     pub wanted: &'a mut Wanted,
     pub problems: &'a mut Vec<Diagnostic>,
@@ -83,6 +85,7 @@ pub struct Draft<'a> {
 /// The rest of what a component's file decides.
 pub struct Supervision {
     pub needs: Vec<Component>,
+    pub is_eager: bool,
     pub listeners: Vec<Listener>,
     pub probe: Probe,
     pub stop_timeout: Duration,
@@ -157,6 +160,7 @@ impl Draft<'_> {
     pub fn supervision(&self, probe: Probe) -> Supervision {
         Supervision {
             needs: Vec::new(),
+            is_eager: false,
             listeners: Vec::new(),
             probe,
             stop_timeout: self.config.timeouts.stop,
@@ -173,7 +177,7 @@ impl Draft<'_> {
     }
 
     pub fn finish(mut self, supervision: Supervision) -> Child {
-        let Supervision { mut needs, listeners, probe, stop_timeout, false_alarms } = supervision;
+        let Supervision { mut needs, is_eager, listeners, probe, stop_timeout, false_alarms } = supervision;
         needs.retain(|needed| self.facts.programs.contains_key(needed));
         let process = self.config.process(self.component);
         for (name, arg) in &process.args {
@@ -191,6 +195,7 @@ impl Draft<'_> {
             env: environment::of(self.component, process, self.cluster, self.facts),
             limits: process.limits.clone(),
             needs,
+            is_eager,
             listeners,
             probe,
             stop_timeout,

@@ -9,6 +9,9 @@ use crate::origin::Sourced;
 use crate::state::{KeyPairPaths, Layout};
 
 pub const ADMINISTRATORS: &str = "system:masters";
+pub const NODES: &str = "system:nodes";
+/// Before a node's name, it makes its user's.
+pub const NODE_PREFIX: &str = "system:node:";
 
 /// Separate, so that a certificate for one purpose is worthless for the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

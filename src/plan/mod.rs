@@ -12,10 +12,12 @@ mod flags;
 mod gates;
 pub mod identity;
 mod listener;
+mod maintenance;
 mod network;
 mod node;
 mod overrides;
 mod probe;
+pub mod rbac;
 mod safeguards;
 #[cfg(test)]
 pub mod tests;
@@ -30,7 +32,7 @@ pub use addons::{Addons, Schedule};
 pub use api::Gateway;
 pub use child::{Child, Noise, UserSetting};
 pub use cluster::Cluster;
-pub use component::{binding, dns_slice, kubelet_api_binding};
+pub use component::{dns_slice, kubelet_api_binding};
 use draft::{Draft, Wanted};
 use flags::Flags;
 use identity::{Access, Kubeconfig, Leaf};
@@ -75,6 +77,8 @@ pub struct Plan {
     pub timeouts: Timeouts,
     /// A test's, whose data nobody will miss.
     pub is_throwaway: bool,
+    /// Whether it is what the service runs, if this is the service.
+    pub speaks_to_systemd: bool,
     /// The one that the files in `/etc` describe.
     pub is_the_systems: bool,
     pub warnings: Vec<Diagnostic>,
@@ -99,6 +103,8 @@ impl Plan {
         }
         let gateway = Gateway::resolve(config, &cluster, &mut wanted, &mut problems);
 
+        let api_version = facts.programs.get(&Component::ApiServer).map(|api| &api.version);
+        let roles_exist = stored.versions.kubernetes.as_ref() == api_version;
         let mut children: Vec<Child> = Vec::new();
         for (&component, program) in &facts.programs {
             let mut draft = Draft {
@@ -107,6 +113,7 @@ impl Plan {
                 facts,
                 cluster: &cluster,
                 program,
+                roles_exist,
                 flags: Flags::new(component, program, &config.process(component).args),
                 wanted: &mut wanted,
                 problems: &mut problems,
@@ -159,6 +166,7 @@ impl Plan {
             to_store,
             timeouts: config.timeouts,
             is_throwaway: config.throwaway.is_some(),
+            speaks_to_systemd: config.throwaway.is_none(),
             is_the_systems: config.base.is_the_systems(),
             warnings: Vec::new(),
         };
@@ -208,6 +216,6 @@ impl Plan {
     }
 
     pub fn child(&self, component: Component) -> Option<&Child> {
-        self.children.iter().find(|child| child.component == component)
+        versions::find(&self.children, component)
     }
 }

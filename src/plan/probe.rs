@@ -9,6 +9,8 @@ use super::listener::Endpoint;
 #[derive(Clone, Debug)]
 pub struct Probe {
     pub ready: Check,
+    /// Those of its checks that may fail while it already takes requests.
+    pub serves_without: &'static [&'static str],
     /// Fails when only a restart can help. Without it, any answer is a sign of life.
     pub live: Option<Check>,
     /// Must also pass, once in the life of each process, before it is ready.
@@ -47,7 +49,7 @@ pub enum Check {
 
 impl Probe {
     pub fn new(ready: Check) -> Self {
-        Self { ready, live: None, awaits: None, relies_on: None, defragments_in: None }
+        Self { ready, serves_without: &[], live: None, awaits: None, relies_on: None, defragments_in: None }
     }
 
     /// What a Go program says when it finds this child away.

@@ -7,7 +7,10 @@ use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::state::Versions;
 
-fn find(children: &[Child], component: Component) -> Option<&Child> {
+/// Of Kubernetes, for a node and for a server that has any.
+pub const OLDEST_NODE_MINOR: u64 = 30;
+
+pub fn find(children: &[Child], component: Component) -> Option<&Child> {
     children.iter().find(|child| child.component == component)
 }
 
@@ -64,11 +67,10 @@ pub fn skew(cluster: &Cluster, children: &[Child]) -> Vec<Diagnostic> {
         let title =
             format!("{} {} is {relation} {} {api}", child.component, child.version, Component::ApiServer);
         let places = format!("they are {} and {place}", child.program.display());
-        Some(
-            Diagnostic::error(title)
-                .note(places)
-                .help("install all of Kubernetes' components from one release"),
-        )
+        Some(Diagnostic::error(title).note(places).help(match cluster.membership {
+            Some(_) => "install the server's version here; the server is upgraded first",
+            None => "install all of Kubernetes' components from one release",
+        }))
     };
     children.iter().filter(|child| child.component.is_kubernetes()).filter_map(judge).collect()
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use serde_json::Value;
 
 use super::cluster::Cluster;
+use super::versions::find;
 use super::{Child, component};
 use crate::component::Component;
 use crate::config::{Config, ServerAddress};
@@ -23,23 +24,25 @@ pub struct Reception {
 
 impl Reception {
     pub(super) fn resolve(config: &Config, cluster: &Cluster, children: &[Child]) -> Option<Self> {
-        let find = |component| children.iter().find(|child| child.component == component);
-        let (api, controllers) = (find(Component::ApiServer)?, find(Component::ControllerManager)?);
+        let (api, controllers) =
+            (find(children, Component::ApiServer)?, find(children, Component::ControllerManager)?);
         let is_reachable = cluster.api.offers_tls() && !cluster.advertise.is_loopback();
         let info = ClusterInfo {
             server: is_reachable
                 .then_some(ServerAddress { ip: cluster.advertise, port: cluster.api.tls.port.value }),
+            takes_invitations: config.accepts_workers() && api.is_on("enable-bootstrap-token-auth"),
             kubernetes: api.version.clone(),
             api_names: cluster.sans.iter().map(ToString::to_string).collect(),
             terms: terms(cluster),
         };
-        // No kubelet that localkube runs is older.
-        (config.throwaway.is_none() && api.version.minor >= 30).then(|| Self {
-            info,
-            allots_shares: !controllers.is_on("allocate-node-cidrs")
-                && (config.has_own_network() || !config.has_node()),
-            dns_service: component::dns_service(&cluster.network),
-        })
+        (config.has_node() || (config.throwaway.is_none() && config.apiserver.accept_workers.is_some())).then(
+            || Self {
+                info,
+                allots_shares: !controllers.is_on("allocate-node-cidrs")
+                    && (config.has_own_network() || !config.has_node()),
+                dns_service: component::dns_service(&cluster.network),
+            },
+        )
     }
 }
 

@@ -6,8 +6,9 @@ use crate::config::Config;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::host::Facts;
+use crate::plan::identity::Authority;
 use crate::state::{Layout, StateError, Stored};
-use crate::worker;
+use crate::{pki, tls, worker};
 
 /// Looking at a plan should not need sudo, so a folder that is closed to this user only adds a warning.
 /// A worker also asks its server.
@@ -49,34 +50,47 @@ fn change_of_kind(config: &Config, stored: &Stored) -> Option<Diagnostic> {
     }
 }
 
-/// The keys in the state folder and the objects in etcd are of no use apart.
-pub fn judge_external_etcd(config: &Config, facts: &Facts, stored: &Stored) -> Vec<Diagnostic> {
+/// The keys in the state folder and the objects in etcd are of no use apart. A server that has only the keys,
+/// as one in the place of a lost one, learns the rest of `stored` from etcd.
+pub fn compare_with_external_etcd(config: &Config, facts: &Facts, stored: &mut Stored) -> Vec<Diagnostic> {
     let Some((settings, etcd)) = config.external_etcd().zip(facts.external_etcd.as_ref()) else {
         return Vec::new();
     };
-    let (origin, pki) = (&settings.endpoints.origin, Layout::new(&config.base.state_dir.value).pki());
-    let mut problems: Vec<_> = etcd
-        .absent
-        .iter()
-        .map(|member| Diagnostic::warning("a member of the external etcd cannot be used").note(member))
-        .collect();
-    if etcd.holds_a_cluster && pki.try_exists().is_ok_and(|exists| !exists) {
-        problems.push(
+    let (origin, pki) = (&settings.endpoints.origin, Layout::of(&config.base).pki());
+    let absent =
+        |member| Diagnostic::warning(format!("a member of the external etcd cannot be used: {member}"));
+    let mut problems: Vec<_> = etcd.absent.iter().map(absent).collect();
+    // By the front proxy's CA, since users may give several clusters the other.
+    let is_anothers =
+        |authorities: &[Vec<u8>]| match tls::certificates(&Authority::FrontProxy.paths(&pki).certificate) {
+            Ok(own) => {
+                !authorities.is_empty()
+                    && !own.iter().any(|own| authorities.iter().any(|ca| pki::is_same_key(ca, own)))
+            }
+            Err(_) => pki.try_exists().is_ok_and(|exists| !exists),
+        };
+    match &etcd.cluster {
+        Some(held) if is_anothers(&held.authorities) => problems.push(
             Diagnostic::error("the external etcd holds a cluster whose keys this host does not have")
                 .at(origin, format!("it has objects under {}", etcd.prefix))
                 .help(format!(
                     "copy that cluster's keys to {}, or keep this one apart with `etcd-prefix` in [apiserver.args]",
                     pki.display()
                 )),
-        );
-    } else if !etcd.holds_a_cluster && stored.has_data() {
-        problems.push(
+        ),
+        Some(held) => {
+            if let Some(terms) = held.terms.as_ref().filter(|_| !stored.has_data()) {
+                stored.service_cidr = terms.service_cidr.iter().collect();
+                stored.pod_cidr = terms.pod_cidr.iter().filter(|_| terms.server_node.is_some()).collect();
+                stored.node_name = terms.server_node.as_ref().map(|node| node.name.clone());
+            }
+        }
+        None if stored.has_data() => problems.push(
             Diagnostic::error("the external etcd does not hold this cluster")
                 .at(origin, format!("it has no objects under {}", etcd.prefix))
-                .help(
-                    "restore a snapshot of the cluster into it, or run `localkube reset` to begin a new one",
-                ),
-        );
+                .help("restore a snapshot of the cluster into it, or run `localkube reset` to begin a new one"),
+        ),
+        None => {}
     }
     problems
 }

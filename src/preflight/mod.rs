@@ -6,16 +6,39 @@ mod isolation;
 pub mod listeners;
 pub mod trial;
 
-pub use history::{judge_external_etcd, stored};
-
-use crate::config::{Loaded, Sources};
+use crate::config::{Config, Loaded, Sources};
+use crate::control;
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
-use crate::host::{Facts, ports};
+use crate::host::{Facts, cache::Cache, ports};
 use crate::pki;
 use crate::plan::Plan;
-use crate::runtime::control;
 use crate::state::Stored;
+
+async fn observe(
+    config: &Config,
+    instead_of_stored: Option<Stored>,
+    problems: &mut Vec<Diagnostic>,
+) -> Result<(Stored, Facts), Error> {
+    let mut stored = match instead_of_stored {
+        Some(stored) => stored,
+        None => history::stored(config, problems).await.map_err(|error| error.after(problems))?,
+    };
+    let facts =
+        Facts::gather(config, &Cache::of(&config.base)).await.map_err(|error| error.after(problems))?;
+    problems.extend(history::compare_with_external_etcd(config, &facts, &mut stored));
+    Ok((stored, facts))
+}
+
+/// For a start, which has no time for trials and ends at the first stage that fails. The plan has every warning.
+pub async fn plan(Loaded { config, problems, .. }: &Loaded) -> Result<(Plan, Facts), Error> {
+    let mut problems = problems.clone();
+    let (stored, facts) = observe(config, None, &mut problems).await?;
+    let plan = Plan::new(config, &facts, &stored).map_err(|error| error.after(&problems))?;
+    problems.extend(plan.warnings.iter().cloned().chain(missing_files(&plan)));
+    problems.extend(pki::judge_given_ca(&plan, &plan.cluster.layout).err());
+    Ok((Plan { warnings: refuse_errors(problems)?, ..plan }, facts))
+}
 
 /// The cluster that a reload would change, as its daemon knows it.
 #[derive(Clone, Copy)]
@@ -33,21 +56,11 @@ pub async fn examine(
     running: Option<Running<'_>>,
 ) -> Result<(Plan, Facts), Error> {
     let Loaded { config, mut problems, .. } = sources.load_leniently()?;
-    let stored = match instead_of_stored {
-        Some(stored) => stored,
-        // The invitation may be missing only because it has been refused.
-        None if config.is_worker()
-            && config.worker.invitation.is_none()
-            && problems.iter().any(Diagnostic::is_error) =>
-        {
-            return Err(Error::Refused(problems));
-        }
-        None => stored(&config, &mut problems).await.map_err(|error| error.after(&problems))?,
-    };
-    let mut facts =
-        Facts::gather(&config, &Default::default()).await.map_err(|error| error.after(&problems))?;
-    problems.extend(judge_external_etcd(&config, &facts, &stored));
-
+    // The invitation may be missing only because it has been refused.
+    if config.is_worker() && config.worker.invitation.is_none() {
+        problems = refuse_errors(problems)?;
+    }
+    let (stored, mut facts) = observe(&config, instead_of_stored, &mut problems).await?;
     if let Some(running) = running {
         facts.spare_port = running.facts.spare_port.clone();
         facts.network = facts.network.preferring(running.plan.own_addresses());

@@ -1,24 +1,16 @@
-//! The control socket in the state folder: one line of request, then JSON until the end.
+//! The daemon's end of the control socket.
 
-use std::collections::BTreeSet;
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::convert::Infallible;
+use std::io;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::component::Component;
-use crate::error::Error;
-use crate::state::{self, Layout, StateDir, files};
+use crate::control::{PATIENCE, Reloaded, SOCKET, with_short_path};
+use crate::state::{StateDir, files};
 use crate::status::{State, Status};
-
-const SOCKET: &str = "control.sock";
-const PATIENCE: Duration = Duration::from_secs(10);
 
 pub type StatusRequest = oneshot::Sender<Status>;
 
@@ -29,45 +21,13 @@ pub enum Errand {
     Preview(oneshot::Sender<Reloaded>),
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Reloaded {
-    pub restarts: Vec<String>,
-    pub failure: Option<Failure>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Failure {
-    pub status: u8,
-    pub summary: String,
-    pub report: String,
-}
-
-impl Reloaded {
-    pub fn of(result: Result<BTreeSet<Component>, Error>) -> Self {
-        let failure = result.as_ref().err().map(|error| Failure {
-            status: error.status(),
-            summary: error.summary(),
-            report: error.report(),
-        });
-        Self {
-            restarts: result.into_iter().flatten().map(|component| component.key().to_owned()).collect(),
-            failure,
-        }
-    }
-}
-
 /// Only the folder's owner can reach it.
 pub fn serve(
     state: &StateDir,
     statuses: mpsc::Sender<StatusRequest>,
     errands: mpsc::Sender<Errand>,
 ) -> io::Result<()> {
-    let path = state.layout.root().join(SOCKET);
-    // We hold the lock, so a socket that is here was left by a daemon that has gone.
-    let _ = fs_err::remove_file(&path);
-    let listener = with_short_path(&state.layout, UnixListener::bind)?;
-    files::make_private(&path)?;
-
+    let listener = listen(state)?;
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
@@ -78,6 +38,29 @@ pub fn serve(
         }
     });
     Ok(())
+}
+
+/// Until there are components to tell of. `summary` says what the daemon is at.
+pub async fn serve_while_preparing(state: &StateDir, summary: impl Fn() -> String) -> io::Result<Infallible> {
+    let (listener, (statuses, mut requests)) = (listen(state)?, mpsc::channel::<StatusRequest>(16));
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => drop(tokio::spawn(answer(accepted?.0, statuses.clone(), mpsc::channel(1).0))),
+            Some(reply) = requests.recv() => {
+                let pid = Some(std::process::id());
+                let _ = reply.send(Status { state: State::Starting, summary: summary(), pid, ..Status::default() });
+            }
+        }
+    }
+}
+
+fn listen(state: &StateDir) -> io::Result<UnixListener> {
+    let path = state.layout.root().join(SOCKET);
+    // We hold the lock, so a socket that is here is served by nobody.
+    let _ = fs_err::remove_file(&path);
+    let listener = with_short_path(&state.layout, UnixListener::bind)?;
+    files::make_private(&path)?;
+    Ok(listener)
 }
 
 async fn answer(
@@ -108,71 +91,4 @@ pub async fn request_status(statuses: &mpsc::Sender<StatusRequest>) -> Option<St
     let (reply, status) = oneshot::channel();
     statuses.send(reply).await.ok()?;
     status.await.ok()
-}
-
-/// The daemon's answer, or what the last one left behind.
-pub fn find_status(layout: &Layout) -> io::Result<Status> {
-    if let Some(status) = ask_status(layout)? {
-        return Ok(status);
-    }
-    Ok(match state::last_failure(layout)? {
-        Some((summary, report)) => Status {
-            state: State::Failed,
-            summary: format!("failed: {summary}"),
-            error: Some(report),
-            ..Status::default()
-        },
-        None => Status {
-            summary: format!("stopped: no daemon is running in {}", layout.root().display()),
-            ..Status::default()
-        },
-    })
-}
-
-/// `None` if no daemon is running on this folder.
-pub fn ask_status(layout: &Layout) -> io::Result<Option<Status>> {
-    ask(layout, "status", Some(PATIENCE))
-}
-
-/// The daemon's own timeouts bound the wait.
-pub fn ask_reload(layout: &Layout) -> io::Result<Option<Reloaded>> {
-    ask(layout, "reload", None)
-}
-
-pub fn ask_preview(layout: &Layout) -> io::Result<Option<Reloaded>> {
-    ask(layout, "preview", Some(PATIENCE))
-}
-
-fn ask<T: DeserializeOwned>(
-    layout: &Layout,
-    request: &str,
-    patience: Option<Duration>,
-) -> io::Result<Option<T>> {
-    let exchange = || {
-        let mut stream = with_short_path(layout, std::os::unix::net::UnixStream::connect)?;
-        stream.set_read_timeout(patience)?;
-        stream.write_all(format!("{request}\n").as_bytes())?;
-        io::read_to_string(stream)
-    };
-    match exchange() {
-        // It exited while we were asking.
-        Ok(reply) if reply.is_empty() => Ok(None),
-        Ok(reply) => Ok(Some(serde_json::from_str(&reply)?)),
-        Err(error) => match error.kind() {
-            ErrorKind::NotFound
-            | ErrorKind::ConnectionRefused
-            | ErrorKind::ConnectionReset
-            | ErrorKind::BrokenPipe => Ok(None),
-            ErrorKind::WouldBlock => {
-                Err(io::Error::other(format!("the daemon did not answer in {} s", PATIENCE.as_secs())))
-            }
-            _ => Err(error),
-        },
-    }
-}
-
-/// A socket's address holds about a hundred bytes, and a state folder's path can be longer.
-fn with_short_path<T>(layout: &Layout, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
-    let folder = fs_err::File::open(layout.root())?;
-    act(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into())
 }

@@ -10,18 +10,21 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::children::Children;
+use super::chores::Need;
 use super::control::{Errand, StatusRequest};
 use super::logs::{Level, Log};
 use super::overview;
 use super::remote::{Switch, Tether, Verdict};
 use super::services::Services;
 use super::signals::{Request, Signals};
+use super::timeline::Timeline;
 use crate::component::Component;
 use crate::error::Error;
 use crate::node::pods;
 use crate::plan::{Child, Plan};
 use crate::state::{Layout, StateDir};
-use crate::supervisor::{Action, Condition, Event, Phase, Spec, Supervisor};
+use crate::status::Timing;
+use crate::supervisor::{Action, Event, News, Phase, Spec, Supervisor};
 use crate::systemd::manager::Manager;
 use crate::systemd::notify::Notifier;
 
@@ -32,7 +35,9 @@ pub struct Executor<'a> {
     pub children: Children,
     pub services: Services,
     pub notify: Notifier,
-    pub began: Instant,
+    pub timeline: Timeline,
+    /// Once the start is over.
+    pub timing: Option<Timing>,
     pub drain: JoinSet<()>,
     pub tether: Tether,
     /// Whoever waits for the change that is under way.
@@ -84,12 +89,16 @@ impl Executor<'_> {
                 }
                 Some(reply) = status_requests.recv() => {
                     let mut status = overview::status(&supervisor, &self.plan, &self.children, &self.services);
+                    status.timing = self.timing.clone();
                     self.tether.annotation.borrow()(&mut status);
                     let _ = reply.send(status);
                     continue;
                 }
             };
             let actions = supervisor.handle(event, Instant::now());
+            if self.timing.is_none() {
+                self.timeline.observe(&supervisor);
+            }
             // Ahead of READY=1, so that whoever wakes on it reads the line that goes with it.
             let summary = overview::summary(&supervisor, &self.plan);
             if summary != published {
@@ -99,12 +108,12 @@ impl Executor<'_> {
             for action in actions {
                 outcome = outcome.and(self.perform(action));
             }
-            let is_ready = |needed| {
-                supervisor.children().any(|(id, condition, _)| id == needed && condition == Condition::Ready)
+            let is_met = |need| match need {
+                Need::Nothing => true,
+                Need::Serving(component) => supervisor.is_serving(component),
+                Need::Ready(component) => supervisor.is_ready(component),
             };
-            self.services
-                .chores
-                .follow(|needs| supervisor.phase() != Phase::Stopping && needs.is_none_or(is_ready));
+            self.services.chores.follow(|need| supervisor.phase() != Phase::Stopping && is_met(need));
         }
         outcome
     }
@@ -167,9 +176,28 @@ impl Executor<'_> {
                     self.log.another(),
                 ));
             }
-            Action::Tell(news) => return self.tell(news),
+            Action::Tell(news) => {
+                match news {
+                    News::ChildReady { id, recovered: false, .. } => self.record(id),
+                    News::Started => self.timing = Some(self.timeline.finish(&self.plan)),
+                    _ => {}
+                }
+                return self.tell(news);
+            }
         }
         Ok(())
+    }
+
+    /// Only when it is ready, so that a range or a version which does not work can still be corrected.
+    fn record(&mut self, ready: Component) {
+        let recorded = match ready {
+            Component::Etcd => self.state.store_etcd_version(self.plan.to_store.versions.etcd.as_ref()),
+            Component::ApiServer => self.state.store(&self.plan.to_store),
+            _ => Ok(()),
+        };
+        if let Err(error) = recorded {
+            self.log.write(Level::Error, format!("cannot record the cluster's ranges and versions: {error}"));
+        }
     }
 }
 
@@ -177,6 +205,7 @@ fn specs(plan: &Plan) -> Vec<Spec<Component>> {
     let spec = |child: &Child| Spec {
         id: child.component,
         needs: child.needs.clone(),
+        is_eager: child.is_eager,
         stop_timeout: child.stop_timeout,
     };
     plan.children.iter().map(spec).collect()

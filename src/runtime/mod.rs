@@ -3,7 +3,7 @@
 pub mod blame;
 mod cgroup;
 mod children;
-mod chores;
+pub mod chores;
 pub mod control;
 mod executor;
 mod exit;
@@ -18,18 +18,21 @@ mod process;
 pub mod remote;
 mod services;
 pub mod signals;
+pub mod timeline;
 
 use std::rc::Rc;
 use std::time::Instant;
 
 use cgroup::Cgroups;
 use children::Children;
+use chores::Roster;
 use executor::Executor;
 use logs::Log;
 pub use process::die_with_this_thread;
 use remote::Remote;
 use services::Services;
 use time::OffsetDateTime;
+use timeline::Timeline;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -46,13 +49,14 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Er
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
-/// Runs the cluster until a signal stops it, its start fails or `companion` ends. `began` is when the daemon did.
+/// Runs the cluster until a signal stops it, its start fails or `companion` ends.
 pub async fn run(
     plan: &Rc<Plan>,
     state: &StateDir,
     log: &mut Log,
     signals: &mut signals::Signals,
-    began: Instant,
+    mut timeline: Timeline,
+    roster: Roster,
     companion: impl AsyncFnOnce(Remote) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let _only_node = plan.cluster.node.as_ref().map(|_| state::lock_node()).transpose().map_err(|error| {
@@ -63,26 +67,30 @@ pub async fn run(
     })?;
     let cgroups = Cgroups::prepare(plan).await?;
     log.info(format!("cgroups: {}", cgroups.description));
+    timeline.lap("cgroups");
 
     let pki_began = Instant::now();
     let issued = write_files(plan, state, Occasion::Start)?;
     if !issued.is_empty() {
         log.info(format!("issued certificates in {} ms: {issued}", pki_began.elapsed().as_millis()));
     }
+    timeline.lap("keys and files");
 
     if let Some(node) = &plan.cluster.node {
         node::prepare(plan, node).await?;
+        timeline.lap("the host's network");
     }
     let ((remote, tether), (statuses, status_requests)) = (remote::pair(), mpsc::channel(16));
     control::serve(state, statuses.clone(), tether.errands.clone())?;
     let executor = Executor {
         plan: plan.clone(),
         state,
-        services: Services::start(plan, statuses, log).await?,
+        services: Services::start(plan, roster, statuses, log).await?,
         log,
         children: Children::new(cgroups),
-        notify: Notifier { is_on: !plan.is_throwaway },
-        began,
+        notify: Notifier { is_on: plan.speaks_to_systemd },
+        timeline,
+        timing: None,
         drain: JoinSet::new(),
         tether,
         verdict: None,

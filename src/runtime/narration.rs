@@ -6,11 +6,11 @@ use super::executor::Executor;
 use super::exit::{seconds, with_last_lines};
 use super::logs::Level;
 use super::overview;
-use crate::backup::Shelf;
 use crate::component::Component;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::etcd::damage;
+use crate::etcd::shelf::Shelf;
 use crate::node::pods;
 use crate::supervisor::{News, Restart, StartFailure};
 
@@ -29,7 +29,6 @@ impl Executor<'_> {
             News::ChildReady { id, recovered: true, .. } => self.log.info(format!("{id} is ready again")),
             News::ChildReady { id, since_spawn, .. } => {
                 self.log.info(format!("{id} is ready after {}", seconds(since_spawn)));
-                self.record(id);
             }
             News::ChildUnready { id, reason } => self.log.warning(format!("{id} is not ready: {reason}")),
             News::ChildHung { id, silent_for } => {
@@ -43,7 +42,7 @@ impl Executor<'_> {
             News::ChildSlowToStop(id) => self.log.warning(format!("{id} has not exited in time; killing it")),
             News::ChildStopped(id) => self.log.info(format!("stopped {id}")),
             News::Started => {
-                let (url, took) = (self.plan.cluster.api.url(), seconds(self.began.elapsed()));
+                let (url, took) = (self.plan.cluster.api.url(), seconds(self.timeline.began.elapsed()));
                 let whole = if self.plan.cluster.membership.is_some() { "worker" } else { "cluster" };
                 self.log.info(format!("the {whole} is ready after {took}; the API is at {url}"));
                 self.tether.started.take().map(|started| started.send(()));
@@ -67,18 +66,6 @@ impl Executor<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Only when it is ready, so that a range or a version which does not work can still be corrected.
-    fn record(&mut self, ready: Component) {
-        let recorded = match ready {
-            Component::Etcd => self.state.store_etcd_version(self.plan.to_store.versions.etcd.as_ref()),
-            Component::ApiServer => self.state.store(&self.plan.to_store),
-            _ => Ok(()),
-        };
-        if let Err(error) = recorded {
-            self.log.write(Level::Error, format!("cannot record the cluster's ranges and versions: {error}"));
-        }
     }
 
     fn tell_crash(&mut self, component: Component, restart: Restart<Component>) {

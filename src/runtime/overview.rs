@@ -75,6 +75,10 @@ pub fn status(
                 restarts,
                 version: child.version.to_string(),
                 reason: reason(&condition),
+                waits_for: match condition {
+                    Condition::Waiting(other) | Condition::Blocked(other) => Some(other.key().to_owned()),
+                    _ => None,
+                },
                 last_exit: children.last_exit(component).map(|exit| exit.ending.to_string()),
                 last_error: children.last_exit(component).and_then(|exit| exit.last_error(child)),
                 probe_seconds: record.and_then(|record| record.last_probe).map(|took| took.as_secs_f64()),
@@ -110,6 +114,13 @@ pub fn status(
         certificates: pki::expiries(plan),
         last_backup: chores.last_backup.map(|time| time::OffsetDateTime::from(time).unix_timestamp()),
         components: components.collect(),
+        chores: chores
+            .problems
+            .iter()
+            .filter(|(_, all)| !all.is_empty())
+            .map(|(chore, all)| ((*chore).to_owned(), all.clone()))
+            .collect(),
+        timing: None,
     }
 }
 

@@ -30,8 +30,20 @@ pub struct Prober {
     spawned: SystemTime,
 }
 
-/// `None` is a pass; a text is the child's own "not yet".
-type Answer = Result<Option<String>, BoxError>;
+/// `None` is a pass; otherwise it is the child's own "not yet".
+type Answer = Result<Option<Complaint>, BoxError>;
+
+struct Complaint {
+    text: String,
+    /// The names of Kubernetes' checks.
+    failing: Vec<String>,
+}
+
+impl From<String> for Complaint {
+    fn from(text: String) -> Self {
+        Self { text, failing: Vec::new() }
+    }
+}
 
 impl Prober {
     pub fn new() -> Self {
@@ -43,7 +55,13 @@ impl Prober {
         let mut run =
             async |check: &Check| match tokio::time::timeout(TIMEOUT, ask(check, client, *spawned)).await {
                 Ok(Ok(None)) => Health::Ready,
-                Ok(Ok(Some(reason))) => Health::Unready(reason),
+                Ok(Ok(Some(Complaint { text, failing })))
+                    if !failing.is_empty()
+                        && failing.iter().all(|name| probe.serves_without.contains(&name.as_str())) =>
+                {
+                    Health::Serving(text)
+                }
+                Ok(Ok(Some(complaint))) => Health::Unready(complaint.text),
                 Ok(Err(error)) => Health::Silent(describe(&error)),
                 Err(_) => Health::Silent(format!("no answer in {} s", TIMEOUT.as_secs())),
             };
@@ -61,7 +79,9 @@ impl Prober {
             }
             (Health::Ready, _, Some(awaited)) => match run(awaited).await {
                 // The child itself has answered, whoever has not.
-                Health::Unready(reason) | Health::Silent(reason) => Health::Unready(reason),
+                Health::Serving(reason) | Health::Unready(reason) | Health::Silent(reason) => {
+                    Health::Unready(reason)
+                }
                 Health::Ready => {
                     *has_awaited = true;
                     Health::Ready
@@ -81,7 +101,7 @@ fn is_defragmenting(folder: &Path) -> bool {
 }
 
 async fn ask(check: &Check, client: &mut Client, spawned: SystemTime) -> Answer {
-    let unless = |passes: bool, reason: &str| (!passes).then(|| reason.to_owned());
+    let unless = |passes: bool, reason: &str| (!passes).then(|| reason.to_owned().into());
     let judge = |(status, body): (StatusCode, hyper::body::Bytes)| {
         (status != StatusCode::OK).then(|| complaint(status, &body))
     };
@@ -93,7 +113,7 @@ async fn ask(check: &Check, client: &mut Client, spawned: SystemTime) -> Answer 
             unless(connected.is_ok(), "the server has not signed its serving certificate")
         }
         Check::Cri(socket) => {
-            Runtime::connect(socket).await?.ping().await.err().map(|error| error.to_string())
+            Runtime::connect(socket).await?.ping().await.err().map(|error| error.to_string().into())
         }
         Check::Image(socket, name) => unless(
             Runtime::connect(socket).await?.has_image(name).await?,
@@ -113,7 +133,7 @@ async fn ask(check: &Check, client: &mut Client, spawned: SystemTime) -> Answer 
         }
         Check::Node { api, name, schedulable } => {
             match fetch(client, api, &format!("/api/v1/nodes/{name}")).await? {
-                Some(node) => node_complaint(node, *schedulable, spawned),
+                Some(node) => node_complaint(node, *schedulable, spawned).map(Into::into),
                 None => unless(false, "the node is not registered"),
             }
         }
@@ -128,7 +148,7 @@ async fn fetch<T: DeserializeOwned>(
     match client.get(api.server, Some(api), path).await? {
         (StatusCode::OK, body) => Ok(Some(serde_json::from_slice(&body)?)),
         (StatusCode::NOT_FOUND, _) => Ok(None),
-        (status, body) => Err(complaint(status, &body).into()),
+        (status, body) => Err(complaint(status, &body).text.into()),
     }
 }
 
@@ -170,7 +190,7 @@ async fn resolve(server: SocketAddr, name: &str) -> Answer {
         socket.send(&query).await?;
         if let Ok(length) = tokio::time::timeout(patience, socket.recv(&mut reply)).await {
             let code = Packet::parse(reply.get(..length?).unwrap_or_default())?.rcode();
-            return Ok((code != RCODE::NoError).then(|| format!("{name} does not resolve: {code:?}")));
+            return Ok((code != RCODE::NoError).then(|| format!("{name} does not resolve: {code:?}").into()));
         }
     }
 }
@@ -183,15 +203,16 @@ fn describe(error: &BoxError) -> String {
 }
 
 /// Kubernetes lists each failing check as `[-]name failed: reason withheld`.
-fn complaint(status: StatusCode, body: &[u8]) -> String {
+fn complaint(status: StatusCode, body: &[u8]) -> Complaint {
     let body = String::from_utf8_lossy(body);
     let failing: Vec<_> =
         body.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
-    match failing[..] {
+    let text = match failing[..] {
         [] => format!("{status}: {}", body.trim().chars().take(200).collect::<String>()),
         [only] => format!("its check {only} fails"),
         [first, ref others @ ..] => format!("its check {first} and {} more fail", others.len()),
-    }
+    };
+    Complaint { text, failing: failing.into_iter().map(str::to_owned).collect() }
 }
 
 #[cfg(test)]
@@ -203,9 +224,9 @@ mod tests {
     #[test]
     fn a_complaint_names_the_failing_check() {
         let body = b"[+]ping ok\n[-]etcd failed: reason withheld\nreadyz check failed\n";
-        assert_eq!(complaint(StatusCode::INTERNAL_SERVER_ERROR, body), "its check etcd fails");
+        assert_eq!(complaint(StatusCode::INTERNAL_SERVER_ERROR, body).text, "its check etcd fails");
         assert_eq!(
-            complaint(StatusCode::SERVICE_UNAVAILABLE, b"no leader\n"),
+            complaint(StatusCode::SERVICE_UNAVAILABLE, b"no leader\n").text,
             "503 Service Unavailable: no leader"
         );
     }

@@ -2,7 +2,7 @@
 
 use tokio::sync::mpsc;
 
-use super::chores::Chores;
+use super::chores::{Chores, Roster};
 use super::control::StatusRequest;
 use super::logs::Log;
 use super::monitor::Monitor;
@@ -20,10 +20,11 @@ pub struct Services {
 impl Services {
     pub async fn start(
         plan: &Plan,
+        roster: Roster,
         statuses: mpsc::Sender<StatusRequest>,
         log: &mut Log,
     ) -> Result<Self, Error> {
-        let mut services = Self { chores: Chores::new(), monitor: None, gateway: None, statuses };
+        let mut services = Self { chores: Chores::new(roster), monitor: None, gateway: None, statuses };
         services.follow(plan, log).await?;
         Ok(services)
     }

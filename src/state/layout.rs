@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::config::Base;
+
 /// What the node keeps that must not outlive a boot. A host has one node, so the path is fixed.
 pub const RUN_DIR: &str = "/run/localkube";
 pub const CONTAINERD_SOCKET: &str = "/run/localkube/containerd.sock";
@@ -30,6 +32,10 @@ impl KeyPairPaths {
 impl Layout {
     pub fn new(root: &Path) -> Self {
         Self { root: root.to_owned() }
+    }
+
+    pub fn of(base: &Base) -> Self {
+        Self::new(&base.state_dir.value)
     }
 
     pub fn root(&self) -> &Path {

@@ -30,11 +30,18 @@ pub struct Membership {
 pub struct ClusterInfo {
     /// `None` if no other host can reach the API.
     pub server: Option<ServerAddress>,
+    pub takes_invitations: bool,
     /// The apiserver's.
     pub kubernetes: Version,
     /// The names and addresses in the API's certificate.
     pub api_names: BTreeSet<String>,
     pub terms: Terms,
+}
+
+impl ClusterInfo {
+    /// Where it is published, in kube-system.
+    pub const CONFIG_MAP: &str = "localkube-cluster";
+    pub const KEY: &str = "cluster.json";
 }
 
 /// The part that a worker's components and routes are made from.

@@ -62,6 +62,24 @@ impl Stored {
         !self.service_cidr.is_empty()
     }
 
+    /// For a command that reads or changes etcd's files.
+    pub fn require_own_data(&self, layout: &Layout) -> Result<(), Error> {
+        self.refuse_worker()?;
+        if self.has_external_etcd {
+            let help = format!(
+                "to back it up, take a snapshot with etcdctl, and keep a copy of {} with it",
+                layout.pki().display()
+            );
+            return Err(Error::Failed(
+                Diagnostic::error("this cluster's data is in an external etcd").help(help),
+            ));
+        }
+        if !self.has_data() {
+            return Err(Error::failed(format!("no cluster has been started in {}", layout.root().display())));
+        }
+        Ok(())
+    }
+
     /// For what only a server can do.
     pub fn refuse_worker(&self) -> Result<(), Error> {
         let Some(member) = &self.worker else { return Ok(()) };

@@ -1,14 +1,16 @@
-//! Keeps a running cluster in step with its files, its host's addresses and the clock. Each of these
+//! Starts a cluster and keeps it in step with its files, its host's addresses and the clock. Each of these
 //! leads to the same thing: a plan, and a switch to it that restarts only what differs.
 
 pub mod custody;
 mod reload;
+mod start;
 mod watch;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
+pub use start::run;
 use time::OffsetDateTime;
 use watch::{Addresses, Certificates};
 
@@ -29,13 +31,13 @@ use crate::{node, runtime};
 const RETRY_EVERY: Duration = Duration::from_secs(10);
 
 /// A plan with what it was made from.
-pub struct Basis {
+struct Basis {
     pub sources: Sources,
     pub facts: Facts,
     pub plan: Rc<Plan>,
 }
 
-pub struct Steward<'a> {
+struct Steward<'a> {
     /// Reads the files again, under the daemon's own flags.
     read: Rc<dyn Fn() -> Sources>,
     state: &'a StateDir,
@@ -53,7 +55,7 @@ pub struct Steward<'a> {
 }
 
 /// Begins when the cluster is ready, and never ends.
-pub async fn keep(
+async fn keep(
     read: Rc<dyn Fn() -> Sources>,
     state: &StateDir,
     log: Log,
@@ -160,9 +162,10 @@ impl Steward<'_> {
     fn annotate(&self) {
         let (read, running, refusal) =
             (self.read.clone(), self.current.sources.settings(), self.refusal.clone());
-        let fault = self.fault.as_ref().map(|fault| format!("upkeep: {fault}"));
+        let fault = self.fault.clone();
         *self.annotation.borrow_mut() = Box::new(move |status| {
-            status.problems.extend(fault.clone());
+            status.problems.extend(fault.as_ref().map(|fault| format!("upkeep: {fault}")));
+            status.chores.extend(fault.clone().map(|fault| ("upkeep".to_owned(), vec![fault])));
             status.files_differ = read().settings() != running;
             status.reload_error = refusal.clone().filter(|_| status.files_differ);
         });

@@ -6,13 +6,14 @@ use std::rc::Rc;
 use tokio::sync::oneshot;
 
 use super::{Basis, Steward};
-use crate::backup::{Shelf, upgrade};
+use crate::backup::upgrade;
 use crate::component::Component;
+use crate::control::Reloaded;
 use crate::error::Error;
+use crate::etcd::shelf::Shelf;
 use crate::host::Facts;
 use crate::pki::Occasion;
 use crate::preflight::{self, Running};
-use crate::runtime::control::Reloaded;
 use crate::state::Stored;
 use crate::systemd::notify::Notifier;
 

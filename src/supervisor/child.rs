@@ -45,6 +45,7 @@ struct Run<Id> {
     condition: Condition<Id>,
     condition_since: Instant,
     silent_since: Option<Instant>,
+    is_serving: bool,
     /// `None` while a probe is under way.
     probe_at: Option<Instant>,
 }
@@ -77,6 +78,11 @@ impl<Id: Copy + PartialEq> Child<Id> {
         !self.is_outdated && matches!(self.life, Life::Running(Run { condition: Condition::Ready, .. }))
     }
 
+    pub fn is_serving(&self) -> bool {
+        let is_nearly = |run: &Run<Id>| run.is_serving && matches!(run.condition, Condition::Starting(_));
+        self.is_ready() || (!self.is_outdated && matches!(&self.life, Life::Running(run) if is_nearly(run)))
+    }
+
     pub fn is_alive(&self) -> bool {
         matches!(self.life, Life::Running(_) | Life::Signalled { .. })
     }
@@ -96,17 +102,26 @@ impl<Id: Copy + PartialEq> Child<Id> {
         if let Life::Signalled { kill_at } = self.life { kill_at } else { None }
     }
 
-    /// Spawns or probes if that is due. `blocker` is a dependency that is not ready.
-    pub fn advance(&mut self, blocker: Option<Id>, now: Instant, actions: &mut Vec<Action<Id>>) {
+    /// Spawns or probes if that is due. `blocker` is a dependency that is not ready, though all may be serving.
+    pub fn advance(
+        &mut self,
+        blocker: Option<Id>,
+        are_serving: bool,
+        now: Instant,
+        actions: &mut Vec<Action<Id>>,
+    ) {
         if let Life::Down { not_before, waiting_for } = &mut self.life {
             *waiting_for = blocker;
-            if blocker.is_none() && *not_before <= now {
+            // Only once, or one that exits for want of the blocker would be spawned again without pause.
+            let is_early = self.spec.is_eager && self.spawns == 0 && are_serving;
+            if (blocker.is_none() || is_early) && *not_before <= now {
                 let condition = Condition::Starting("just spawned".to_owned());
                 let run = Run {
                     spawned: now,
                     condition,
                     condition_since: now,
                     silent_since: None,
+                    is_serving: false,
                     probe_at: Some(now),
                 };
                 (self.life, self.ready_at) = (Life::Running(run), None);
@@ -143,8 +158,9 @@ impl<Id: Copy + PartialEq> Child<Id> {
             return false;
         }
         let was_ready = run.condition == Condition::Ready;
+        run.is_serving = matches!(health, Health::Serving(_));
         let (reason, silent) = match health {
-            Health::Unready(reason) => (reason, false),
+            Health::Serving(reason) | Health::Unready(reason) => (reason, false),
             Health::Silent(reason) => (reason, true),
             Health::Ready => {
                 if !was_ready {

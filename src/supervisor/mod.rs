@@ -91,6 +91,14 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
         self.phase == Phase::Stopping && self.hold.is_none() && !self.children.iter().any(Child::is_alive)
     }
 
+    pub fn is_ready(&self, id: Id) -> bool {
+        self.children.iter().any(|child| child.spec.id == id && child.is_ready())
+    }
+
+    pub fn is_serving(&self, id: Id) -> bool {
+        self.children.iter().any(|child| child.spec.id == id && child.is_serving())
+    }
+
     /// Each child, its condition and how often it has been restarted.
     pub fn children(&self) -> impl Iterator<Item = (Id, Condition<Id>, u32)> {
         self.children.iter().map(|child| (child.spec.id, child.condition(), child.spawns.saturating_sub(1)))
@@ -160,12 +168,14 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     fn advance(&mut self, now: Instant, actions: &mut Vec<Action<Id>>) {
         // A new process may want a port that an old one of another child still has.
         let leaving = self.children.iter().find(|child| child.is_outdated).map(|child| child.spec.id);
-        let mut unready = Vec::new();
+        let (mut unready, mut serving) = (Vec::new(), Vec::new());
         for child in &mut self.children {
             let blocker = child.spec.needs.iter().copied().find(|need| unready.contains(need));
             if !child.is_outdated {
-                child.advance(blocker.or(leaving.filter(|_| child.is_down())), now, actions);
+                let are_serving = child.spec.needs.iter().all(|need| serving.contains(need));
+                child.advance(blocker.or(leaving.filter(|_| child.is_down())), are_serving, now, actions);
             }
+            serving.extend(child.is_serving().then_some(child.spec.id));
             if !child.is_ready() {
                 unready.push(child.spec.id);
             }

@@ -49,6 +49,7 @@ impl World {
     fn new(graph: Vec<Vec<usize>>) -> Self {
         let now = Instant::now();
         let specs = graph.iter().enumerate().map(|(id, needs)| Spec {
+            is_eager: false,
             id,
             needs: needs.clone(),
             stop_timeout: TIMEOUTS.stop,

@@ -8,6 +8,8 @@ use crate::config::Timeouts;
 pub struct Spec<Id> {
     pub id: Id,
     pub needs: Vec<Id>,
+    /// Its first process is spawned as soon as those that it needs are [`Health::Serving`].
+    pub is_eager: bool,
     pub stop_timeout: Duration,
 }
 
@@ -31,6 +33,8 @@ pub enum Event<Id> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Health {
     Ready,
+    /// Not ready, but it takes requests.
+    Serving(String),
     /// Alive and not usable; a restart would not help.
     Unready(String),
     /// No sign of life.

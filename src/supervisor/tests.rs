@@ -12,7 +12,7 @@ pub const TIMEOUTS: Timeouts = Timeouts {
     settle: Duration::from_secs(2),
 };
 
-/// A store, an API that needs it, and two clients of the API.
+/// A store, an API that needs it, and two clients of the API, of which `b` is eager.
 struct Scene {
     supervisor: Supervisor<&'static str>,
     now: Instant,
@@ -24,7 +24,7 @@ impl Scene {
         let now = Instant::now();
         Self {
             supervisor: Supervisor::new(
-                specs.map(|(id, needs)| Spec { id, needs, stop_timeout: TIMEOUTS.stop }),
+                specs.map(|(id, needs)| Spec { id, is_eager: id == "b", needs, stop_timeout: TIMEOUTS.stop }),
                 TIMEOUTS,
                 now,
             ),
@@ -68,6 +68,21 @@ impl Scene {
             other => panic!("{other:?}"),
         }
     }
+}
+
+#[test]
+fn an_eager_child_gets_one_early_start_and_is_not_ready_before_its_dependency() {
+    let mut scene = Scene::new();
+    scene.send(Event::Tick);
+    scene.ready("store");
+    assert_eq!(scene.deeds(Event::Probed("api", Health::Unready("caches".to_owned()))), []);
+    let serving = Event::Probed("api", Health::Serving("hooks".to_owned()));
+    assert_eq!(scene.deeds(serving.clone()), [Spawn("b")]);
+    scene.ready("b");
+    assert!(!scene.supervisor.is_ready("b"));
+    assert_eq!(scene.crash("b"), Restart::WhenReady("api"));
+    assert_eq!(scene.deeds(serving), []);
+    assert_eq!(scene.ready("api"), [Spawn("a"), Spawn("b")]);
 }
 
 #[test]

@@ -1,9 +1,14 @@
 //! The service manager's notification protocol.
 
+use std::cell::RefCell;
 use std::io;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
+
+thread_local! {
+    static LAST_STATUS: RefCell<String> = const { RefCell::new(String::new()) };
+}
 
 /// Silent for a cluster that is not this process's service, though the process may be some service.
 #[derive(Clone, Copy)]
@@ -23,6 +28,12 @@ impl Notifier {
         // A line break would begin another assignment, and systemd drops a message over 4 KiB whole.
         let line: String = text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(900).collect();
         self.send(NotifyState::Status(&line));
+        LAST_STATUS.set(line);
+    }
+
+    /// On this thread.
+    pub fn last_status() -> String {
+        LAST_STATUS.with_borrow(String::clone)
     }
 
     /// Asks for the start or stop under way to be given at least `more` from now.

@@ -12,11 +12,12 @@ use super::furnish::until;
 use super::plane::Details;
 use crate::chore::BoxError;
 use crate::cluster::objects::{self, IfImmutable};
-use crate::cluster::raw::{self, items, name, text};
+use crate::cluster::raw::{self, name};
 use crate::cluster::{self, manifests, roles};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, refuse_errors};
 use crate::host::folder::{self, Stamp};
+use crate::json::{items, text};
 
 const CRD: &str = "CustomResourceDefinition";
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -8,9 +8,9 @@ use super::apply::Manifests;
 use super::plane::{Details, Plane};
 use super::recipe::Recipe;
 use super::{folder, socket};
+use crate::control;
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
-use crate::runtime::control;
 use crate::status::ComponentStatus;
 
 /// The plane ends when this is dropped.

@@ -8,7 +8,6 @@ use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
 use std::rc::Rc;
 use std::thread::JoinHandle;
-use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -18,13 +17,15 @@ use super::recipe::Recipe;
 use super::{furnish, turns};
 use crate::component::Component;
 use crate::config::San;
+use crate::control::Reloaded;
 use crate::error::Error;
 use crate::host::Facts;
 use crate::host::cache::Cache;
 use crate::host::ports::Reservation;
 use crate::plan::Plan;
 use crate::plan::identity::{Authority, Leaf};
-use crate::runtime::control::{Errand, Reloaded};
+use crate::runtime::control::Errand;
+use crate::runtime::timeline::Timeline;
 use crate::runtime::{self, logs::Log, remote::Remote, signals::Signals};
 use crate::state::{Layout, StateDir, Stored, files};
 
@@ -85,7 +86,7 @@ async fn live(
         turn = turns::take(&cache) => turn,
         _ = &mut stopped => return Ok(()),
     };
-    let (began, folder) = (Instant::now(), Folder::create()?);
+    let (timeline, folder) = (Timeline::begin(), Folder::create()?);
     let (paths, layout) = (&folder.paths, folder.paths.state());
     let (config, _ports) = recipe.config(layout.root())?;
     let mut plan = Plan::new(&config, &Facts::gather(&config, &cache).await?, &Stored::default())?;
@@ -123,7 +124,9 @@ async fn live(
             _ = stopped => Ok(()),
         }
     };
-    let result = runtime::run(&plan, &state, &mut log, &mut Signals::none(), began, companion).await;
+    let result =
+        runtime::run(&plan, &state, &mut log, &mut Signals::none(), timeline, crate::roster::all, companion)
+            .await;
     log.flush();
     result
 }

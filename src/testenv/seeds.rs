@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::chore::BoxError;
-use crate::cluster::raw::{items, text};
 use crate::http::Client;
+use crate::json::{items, text};
 use crate::plan::identity::Access;
 
 const KINDS: [&str; 5] = ["priorityclasses", "clusterroles", "clusterrolebindings", "roles", "rolebindings"];

@@ -2,6 +2,7 @@
 //! kubelet would only retry in silence, and containerd and CoreDNS need the node's share before it runs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::ByteString;
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::contact::{self, Trouble, ask};
 use crate::chore::BoxError;
+use crate::cluster::mesh::Mesh;
 use crate::cluster::nodes;
 use crate::cluster::notice::Notice;
 use crate::component::Component;
@@ -36,9 +38,10 @@ pub async fn await_server(config: &Config, state: &StateDir, log: &mut Log) -> R
         return Ok(());
     };
     let member = Membership { server: contact::server(config, member.server), ..member };
-    let (Ok(client), true) = (contact::as_member(&state.layout, &member), config.is_worker()) else {
+    let Ok(client) = contact::as_member(&state.layout, &member) else {
         return Ok(());
     };
+    Notifier::SERVICE.status(&format!("starting: waiting for the server at {}", member.server));
     let (began, mut told) = (Instant::now(), String::new());
     loop {
         let Err(Trouble::Away(why)) = ask(async { Notice::read(&client).await }).await else { return Ok(()) };
@@ -91,6 +94,10 @@ pub async fn enlist(
     if !member.is_registered {
         if let Err(refusal) = register(&client, &plan, own, &member).await? {
             state.store(&Stored::default())?;
+            // The certificate may be for a name that another host has won.
+            [state.layout.kubelet_pki(), state.layout.pki()]
+                .iter()
+                .try_for_each(|keys| files::remove_if_present(keys))?;
             return Err(Error::refused(refusal));
         }
         member.is_registered = true;
@@ -112,6 +119,15 @@ pub async fn enlist(
     if let Some(dns) = next.dns_backend() {
         let told = ask(async { Ok(nodes::annotate(&client, &own.name, nodes::DNS, dns.to_string()).await?) });
         told.await.map_err(|trouble| trouble.into_error(server))?;
+    }
+    // Not left to the chore, so that a host which cannot have the tunnel is never called ready.
+    if let Some(mesh) = Mesh::of(&next) {
+        let api = kube::Api::<Node>::all(client.clone());
+        let all = async || match api.list(&Default::default()).await {
+            Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(None),
+            listed => Ok(Some(listed?.into_iter().map(Arc::new).collect())),
+        };
+        mesh.connect(await_from(&member, "give this node its rights", patience, all).await?).await?;
     }
     Ok(next)
 }
@@ -208,14 +224,20 @@ async fn register(
     created.await.map_err(|trouble| trouble.into_error(member.server))
 }
 
-/// As when a server with no node has been given another pod range.
+/// As when a server with no node has been given another pod range, or a node.
 fn refuse_foreign_share(Membership { shares, cluster, .. }: &Membership) -> Result<(), Error> {
-    let ranges = cluster.terms.pod_cidr;
-    if ranges.iter().all(|range| shares.iter().any(|share| range.contains(share))) {
+    let (ranges, mut servers) =
+        (cluster.terms.pod_cidr, cluster.terms.server_node.iter().flat_map(|node| &node.shares));
+    let fault = if !ranges.iter().all(|range| shares.iter().any(|share| range.contains(share))) {
+        format!("is not of the pod range {ranges}")
+    } else if let Some(taken) =
+        servers.find(|taken| shares.iter().any(|share| plan::intersect(*share, **taken)))
+    {
+        format!("overlaps the server's {taken}")
+    } else {
         return Ok(());
-    }
-    let diagnostic =
-        Diagnostic::error(format!("this node's share {} is not of the pod range {ranges}", json!(shares)));
+    };
+    let diagnostic = Diagnostic::error(format!("this node's share {} {fault}", json!(shares)));
     Err(Error::refused(diagnostic.help("remove the node, and join again")))
 }
 

@@ -10,7 +10,7 @@ use crate::config::{Config, Invitation};
 use crate::diagnostic::Diagnostic;
 use crate::error::Error;
 use crate::origin::Sourced;
-use crate::pki::{self, request};
+use crate::pki;
 use crate::plan::identity::Authority;
 use crate::state::{Layout, Membership, Stored};
 use crate::tls;
@@ -23,23 +23,25 @@ pub async fn standing(
     stored: Stored,
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<Stored, Error> {
-    let (layout, mut invitation) =
-        (Layout::new(&config.base.state_dir.value), config.worker.invitation.as_ref());
+    let (layout, mut invitation) = (Layout::of(&config.base), config.worker.invitation.as_ref());
     let mut reason = "this worker has no invitation".to_owned();
     if let Some(member) = &stored.worker {
         invitation.map(|invitation| refuse_another_cluster(&layout, member, invitation)).transpose()?;
         let mut member = Membership { server: contact::server(config, member.server), ..member.clone() };
+        // Or a removal would last only until the next start.
+        let used = member.invitation.clone();
+        let is_new = |invitation: &Sourced<Invitation>| invitation.value.token.id != used;
         match refresh(&layout, &mut member, stored.node_name.as_deref().unwrap_or_default()).await {
             Ok(None) => return Ok(Stored { worker: Some(member), ..stored }),
             Ok(Some(ended)) => reason = ended,
+            Err(Trouble::Unknown) if invitation.is_some_and(is_new) => {}
             Err(trouble) => {
                 let why = trouble.into_error(member.server).summary();
                 warnings.push(Diagnostic::warning("going by what the server last said").note(why));
                 return Ok(Stored { worker: Some(member), ..stored });
             }
         }
-        // Or a removal would last only until the next start.
-        invitation = invitation.filter(|invitation| invitation.value.token.id != member.invitation);
+        invitation = invitation.filter(|invitation| is_new(invitation));
     }
     let invitation = invitation.ok_or_else(|| Error::refused(Diagnostic::error(reason).help(INVITE)))?;
     Ok(Stored { worker: Some(inquire(config, invitation).await?), ..stored })
@@ -120,7 +122,7 @@ fn refuse_another_cluster(
     let Ok(trusted) = tls::certificates(&Authority::Cluster.paths(&layout.pki()).certificate) else {
         return Ok(());
     };
-    if trusted.iter().any(|ca| request::public_key(ca) == request::public_key(&invitation.value.ca)) {
+    if trusted.iter().any(|ca| pki::is_same_key(ca, &invitation.value.ca)) {
         return Ok(());
     }
     Err(Error::refused(

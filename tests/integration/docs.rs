@@ -48,3 +48,26 @@ fn every_link_leads_to_a_page_and_a_heading() {
         }
     }
 }
+
+#[test]
+fn a_module_uses_only_the_layers_below_it() {
+    let page = read(source("docs/architecture.md"));
+    let layers: Vec<_> =
+        page.split("```layers\n").nth(1).unwrap().split("```").next().unwrap().lines().collect();
+    let layer = |module: &str| layers.iter().position(|line| line.split(' ').any(|name| name == module));
+    for file in files_below(&source("src")) {
+        let path = file.strip_prefix(source("src")).unwrap().to_str().unwrap();
+        let own = path.split(['/', '.']).next().unwrap();
+        if ["lib", "main"].contains(&own) || path.contains("tests") || !path.ends_with(".rs") {
+            continue;
+        }
+        let (text, height) = (read(&file), layer(own).unwrap_or_else(|| panic!("{own} has no layer")));
+        for rest in text.split("#[cfg(test)]\nmod tests {").next().unwrap().split("crate::").skip(1) {
+            let group = rest.strip_prefix('{').map(|group| group.split('}').next().unwrap().split(','));
+            for named in group.map_or(vec![rest], Vec::from_iter) {
+                let used = named.trim().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
+                assert!(used == own || layer(used).is_none_or(|other| other < height), "{path} uses {used}");
+            }
+        }
+    }
+}

@@ -73,7 +73,7 @@ fn settings(urls: &[String]) -> String {
 fn it_is_checked_first_outlasts_a_member_and_is_never_mixed_up_with_another() {
     let mut cluster = Cluster::new();
     let (mut etcd, other) = (Etcd::start(&cluster, 12370, 3), Etcd::start(&cluster, 12380, 1));
-    let good = settings(&etcd.urls);
+    let good = format!("apiserver.accept-workers = true\n{}", settings(&etcd.urls));
     let fails = |cluster: &Cluster, text: &str, code, reason| {
         cluster.configure(text);
         assert_has(&cluster.localkube(&["run"]).fails(code), &[reason]);
@@ -97,7 +97,7 @@ fn it_is_checked_first_outlasts_a_member_and_is_never_mixed_up_with_another() {
     assert!(stored.contains("k8s:enc:secretbox") && !stored.contains("hunter2"));
     assert_has(
         &cluster.localkube(&["backup", "/dev/null/a"]).fails(1),
-        &["does not back up an external etcd", "state/pki"],
+        &["data is in an external etcd", "state/pki"],
     );
 
     etcd.members[0].kill().unwrap();
@@ -114,8 +114,18 @@ fn it_is_checked_first_outlasts_a_member_and_is_never_mixed_up_with_another() {
     fails(&cluster, &settings(&other.urls), 78, "does not hold this cluster");
     fs::rename(cluster.path("state"), cluster.path("lost")).unwrap();
     fails(&cluster, &good, 78, "whose keys this host does not have");
+    cluster.configure("");
+    cluster.start();
+    cluster.stop();
+    fails(&cluster, &good, 78, "whose keys this host does not have");
+    for own in ["state/pki", "state/etcd"] {
+        fs::remove_dir_all(cluster.path(own)).unwrap();
+    }
     // The keys and etcd are all that a new host needs.
     fs::rename(cluster.path("lost/pki"), cluster.path("state/pki")).unwrap();
+    fs::remove_file(cluster.path("state/cluster.json")).unwrap();
+    fails(&cluster, &format!("network.service-cidr = '10.7.0.0/16'\n{good}"), 78, "back to \"10.96.0.0/12\"");
+    cluster.configure(&good);
     cluster.start();
     assert_eq!(cluster.kubectl("get secret kept -o jsonpath={.data.word}").ok(), "aHVudGVyMg==");
 }

@@ -9,13 +9,16 @@ use kube::api::{Patch, PatchParams};
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
+use super::register::Register;
 use super::rights::INVITED;
 use super::shares;
 use crate::chore::{BoxError, Reporter};
 use crate::cluster::nodes;
 use crate::config::San;
-use crate::pki::request::{self, CLIENT_SIGNER, NODE_PREFIX};
+use crate::pki::request::{self, CLIENT_SIGNER};
 use crate::plan::Reception;
+use crate::plan::identity::NODE_PREFIX;
+use crate::state::Terms;
 
 const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
 
@@ -27,7 +30,12 @@ pub enum Verdict {
 }
 
 /// `None` leaves it pending: it has been decided, or is for somebody else to decide.
-pub fn judge(request: &Request, present: &[Arc<Node>], reception: &Reception) -> Option<Verdict> {
+pub fn judge(
+    request: &Request,
+    present: &[Arc<Node>],
+    register: &Register,
+    reception: &Reception,
+) -> Option<Verdict> {
     if request
         .status
         .as_ref()
@@ -41,22 +49,36 @@ pub fn judge(request: &Request, present: &[Arc<Node>], reception: &Reception) ->
     let name = asked.user.strip_prefix(NODE_PREFIX)?;
     let node = present.iter().find(|node| node.name_any() == name);
     if spec.groups.iter().flatten().any(|group| group == INVITED) && spec.signer_name == CLIENT_SIGNER {
-        let is_full =
-            || reception.allots_shares && shares::first_free(&info.terms, present, [].into_iter()).is_none();
+        let is_full = || {
+            info.terms.server_node.as_ref().is_none_or(|server| !server.shares.is_empty())
+                && shares::first_free(&info.terms, present, [].into_iter()).is_none()
+        };
         return Some(if node.is_some() || info.api_names.contains(name) {
             Verdict::Deny(format!("the cluster already has a node named {name}"))
+        } else if is_a_services(name, &info.terms) {
+            Verdict::Deny(format!("{name} could be taken for the name of a Service"))
         } else if is_full() {
             Verdict::Deny(format!("the pod range {} has no share left for another node", info.terms.pod_cidr))
         } else {
             Verdict::Admit(name.to_owned())
         });
     }
-    node.filter(|node| nodes::is_worker(node) && spec.username.as_ref() == Some(&asked.user))?;
+    let own_shares = nodes::shares(node?);
+    node.filter(|node| register.has(node) && spec.username.as_ref() == Some(&asked.user))?;
     // A node says by itself what its addresses are, and the same CA vouches for the API and for Services.
     let is_foreign = |san: &&San| match san {
         _ if info.api_names.contains(&san.to_string()) => true,
         San::Dns(other) => other != name,
-        San::Ip(ip) => ip.is_loopback() || info.terms.service_cidr.iter().any(|range| range.contains(ip)),
+        San::Ip(ip) if own_shares.iter().any(|share| share.contains(ip)) => false,
+        San::Ip(ip) => {
+            ip.is_loopback()
+                || info
+                    .terms
+                    .service_cidr
+                    .iter()
+                    .chain(info.terms.pod_cidr.iter())
+                    .any(|range| range.contains(ip))
+        }
     };
     [CLIENT_SIGNER, SERVING_SIGNER].contains(&spec.signer_name.as_str()).then(|| {
         match asked.sans.iter().find(is_foreign) {
@@ -66,6 +88,10 @@ pub fn judge(request: &Request, present: &[Arc<Node>], reception: &Reception) ->
             None => Verdict::Renew,
         }
     })
+}
+
+fn is_a_services(name: &str, terms: &Terms) -> bool {
+    name.ends_with(".svc") || name.ends_with(&format!(".svc.{}", terms.dns_domain))
 }
 
 pub async fn answer(

@@ -23,13 +23,18 @@ impl<'a> Allotter<'a> {
     }
 
     /// Each node that lacks its shares, with those unless none is left.
-    pub fn allot(&mut self, present: &[Arc<Node>]) -> Vec<(Arc<Node>, Option<Vec<IpNet>>)> {
+    pub fn allot(
+        &mut self,
+        present: &[Arc<Node>],
+        may_have: impl Fn(&Node) -> bool,
+    ) -> Vec<(Arc<Node>, Option<Vec<IpNet>>)> {
         let terms = &self.reception.info.terms;
         self.promised.retain(|uid, _| present.iter().any(|node| node.uid() == *uid));
         let is_ours = |node: &Node| {
             self.reception.allots_shares && (terms.server_node.is_some() || nodes::is_worker(node))
         };
-        let lacking = present.iter().filter(|node| is_ours(node) && nodes::shares(node).is_empty());
+        let lacking =
+            present.iter().filter(|node| is_ours(node) && may_have(node) && nodes::shares(node).is_empty());
         let mut allotted = Vec::new();
         for node in lacking {
             let own = terms.server_node.as_ref().filter(|server| server.name == node.name_any());

@@ -1,9 +1,7 @@
-use std::sync::Arc;
-
 use k8s_openapi::ByteString;
 use rcgen::{CertificateParams, DnType, KeyPair};
 
-use super::admission::{Verdict, judge};
+use super::admission::judge;
 use super::rights::INVITED;
 use super::shares::Allotter;
 use super::*;
@@ -35,18 +33,32 @@ fn request(from: &str, signer: &str, node: &str, sans: &[&str]) -> CertificateSi
 
 #[test]
 fn nobody_gets_a_certificate_for_what_is_anothers() {
-    let (usual, present) = (reception(""), [node("one", true, &[]), node("theirs", false, &[])]);
-    let verdict =
-        |from, signer, node, sans: &[&str]| judge(&request(from, signer, node, sans), &present, &usual);
+    let (usual, present) =
+        (reception(""), [node("one", true, &[]), node("theirs", false, &[]), node("removed", true, &[])]);
+    let mut register = Register::default();
+    ["one", "removed"].iter().for_each(|name| register.admit(name, "id".to_owned(), 0));
+    // Its Node is deleted, and its key makes another.
+    [&present[..], &present[..2], &present[..]].iter().for_each(|present| register.follow(present, 1));
+    let verdict = |from, signer, node, sans: &[&str]| {
+        judge(&request(from, signer, node, sans), &present, &register, &usual)
+    };
     let is_denied = |verdict| matches!(verdict, Some(Verdict::Deny(_)));
 
     assert_eq!(verdict(INVITED, CLIENT_SIGNER, "new", &[]), Some(Verdict::Admit("new".to_owned())));
-    for taken in ["one", "theirs", "host", "kubernetes"] {
+    for taken in ["one", "theirs", "host", "kubernetes", "hook.default.svc"] {
         assert!(is_denied(verdict(INVITED, CLIENT_SIGNER, taken, &[])), "{taken}");
     }
     assert_eq!(verdict("one", CLIENT_SIGNER, "one", &[]), Some(Verdict::Renew));
     assert_eq!(verdict("one", SERVING, "one", &["one", "192.0.2.7"]), Some(Verdict::Renew));
-    for foreign in ["192.0.2.2", "10.96.0.1", "10.96.3.3", "127.0.0.2", "kubernetes", "webhook.default.svc"] {
+    for foreign in [
+        "192.0.2.2",
+        "10.96.0.1",
+        "10.96.3.3",
+        "10.244.7.7",
+        "127.0.0.2",
+        "kubernetes",
+        "webhook.default.svc",
+    ] {
         assert!(is_denied(verdict("one", SERVING, "one", &["one", foreign])), "{foreign}");
     }
     for (from, signer, node) in [
@@ -61,7 +73,7 @@ fn nobody_gets_a_certificate_for_what_is_anothers() {
         assert_eq!(verdict(from, signer, node, &[]), None, "{from} for {node}");
     }
     let full = reception("network.pod-cidr = '10.244.0.0/24'");
-    assert!(is_denied(judge(&request(INVITED, CLIENT_SIGNER, "new", &[]), &[], &full)));
+    assert!(is_denied(judge(&request(INVITED, CLIENT_SIGNER, "new", &[]), &[], &register, &full)));
 }
 
 #[test]
@@ -69,7 +81,7 @@ fn no_share_is_given_twice_even_while_the_copy_is_behind() {
     let reception = reception("network.pod-cidr = '10.244.0.0/22'");
     let mut allotter = Allotter::new(&reception);
     let mut allot = |present: &[Arc<Node>]| {
-        let given = allotter.allot(present).into_iter();
+        let given = allotter.allot(present, |_| true).into_iter();
         Vec::from_iter(given.map(|(node, shares)| format!("{} {}", node.name_any(), json!(shares))))
     };
     let (old, a) = (node("old", true, &["10.244.2.0/24"]), node("a", true, &[]));

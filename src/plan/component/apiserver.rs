@@ -8,6 +8,11 @@ use crate::config::ExternalEtcd;
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::identity::{self, Authority, Leaf};
 use crate::plan::probe::{Check, Probe};
+use crate::plan::versions::OLDEST_NODE_MINOR;
+
+/// They wait a second before they begin, and then make the built-in roles and priority classes that are missing.
+const IDLE_HOOKS: [&str; 2] =
+    ["poststarthook/rbac/bootstrap-roles", "poststarthook/scheduling/bootstrap-system-priority-classes"];
 
 pub fn describe(draft: &mut Draft) -> Supervision {
     let cluster = draft.cluster;
@@ -17,14 +22,11 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     storage(draft);
     authentication(draft);
     authorization(draft);
-    let may_have_workers = draft.config.throwaway.is_none() && draft.is_at_least(1, 30);
-    // With no node of ours, whoever names these has kubelets of their own.
-    let has_own_kubelets =
-        draft.config.apiserver.server.process.args.keys().any(|flag| flag.as_str().starts_with("kubelet-c"));
-    if cluster.node.is_some() || (may_have_workers && !has_own_kubelets) {
+    if cluster.node.is_some() || draft.config.accepts_workers() {
         kubelet_client(draft);
     }
-    if may_have_workers {
+    if draft.config.accepts_workers() {
+        draft.require_version(1, OLDEST_NODE_MINOR);
         draft.flags.default("enable-bootstrap-token-auth", true);
     }
 
@@ -47,10 +49,12 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         needs: vec![Component::Etcd],
         listeners: vec![cluster.api.tls.clone()],
         probe: Probe {
+            serves_without: &IDLE_HOOKS,
             live: Some(Check::Https(access.clone(), "/livez?exclude=etcd")),
             awaits: cluster.api.plain.as_ref().map(|plain| Check::Http(plain.endpoint(), "/readyz")),
             ..Probe::new(Check::Https(access, "/readyz"))
         },
+        is_eager: false,
         stop_timeout,
         // The first comes at every start; the others while it races itself to fill an empty store.
         false_alarms: &[

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::config::{Registry, RegistryHost};
 use crate::diagnostic::Diagnostic;
 use crate::host::RuntimeFacts;
+use crate::json::set;
 use crate::plan::draft::{Draft, Supervision};
 use crate::plan::node::Node;
 use crate::plan::probe::{Check, Probe};
@@ -41,10 +42,11 @@ fn configuration(draft: &Draft, node: &Node, host: &RuntimeFacts, cni: Value, re
         "runtime_type": "io.containerd.runc.v2",
         "options": { "SystemdCgroup": node.systemd_cgroups, "Root": run.join("runc") },
     });
+    let runtimes = json!({ "runc": runc });
     let mut runtime = json!({
         "restrict_oom_score_adj": !host.may_lower_oom_score,
         "netns_mounts_under_state_dir": true,
-        "containerd": { "runtimes": { "runc": runc } },
+        "containerd": { "runtimes": runtimes },
         "cni": cni,
     });
     // Version 2.0 split the CRI plugin in two.
@@ -52,12 +54,12 @@ fn configuration(draft: &Draft, node: &Node, host: &RuntimeFacts, cni: Value, re
         let images = json!({ "snapshotter": snapshotter, "pinned_images": { "sandbox": sandbox::name() }, "registry": registry, SYNC_PULLS: true });
         (3, json!({ "io.containerd.cri.v1.runtime": runtime, "io.containerd.cri.v1.images": images }))
     } else {
-        insert(&mut runtime, "", "sandbox_image", sandbox::name());
-        insert(&mut runtime, "", "registry", registry);
+        set(&mut runtime, "sandbox_image", Some(json!(sandbox::name())));
+        set(&mut runtime, "registry", Some(json!(registry)));
         if draft.is_at_least(1, 7) {
-            insert(&mut runtime, "", SYNC_PULLS, true);
+            set(&mut runtime, SYNC_PULLS, Some(json!(true)));
         }
-        insert(&mut runtime, "/containerd", "snapshotter", snapshotter);
+        set(&mut runtime, "containerd", Some(json!({ "runtimes": runtimes, "snapshotter": snapshotter })));
         (2, json!({ "io.containerd.grpc.v1.cri": runtime }))
     };
     json!({
@@ -71,12 +73,6 @@ fn configuration(draft: &Draft, node: &Node, host: &RuntimeFacts, cni: Value, re
         "imports": [],
         "plugins": plugins,
     })
-}
-
-fn insert(document: &mut Value, table: &str, key: &str, value: impl Into<Value>) {
-    if let Some(Value::Object(table)) = document.pointer_mut(table) {
-        table.insert(key.to_owned(), value.into());
-    }
 }
 
 /// Routed, one link to each pod: unlike a bridge, this needs no br_netfilter and no hairpin mode.
@@ -124,7 +120,7 @@ fn registries(draft: &mut Draft) -> Value {
 fn hosts(registry: &Registry) -> Value {
     let trusting = |mut table: Value| {
         if let Some(ca) = &registry.ca_file {
-            insert(&mut table, "", "ca", json!(ca));
+            set(&mut table, "ca", Some(json!(ca)));
         }
         table
     };

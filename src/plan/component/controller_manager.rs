@@ -59,7 +59,7 @@ fn pod_ranges(draft: &mut Draft) {
     // In its own network the daemon does this, since the server's share must be the first whenever it
     // registers. Before 1.34 it holds up every controller for ten seconds, and only a user's CNI is worth that.
     let is_worthwhile = match draft.config.has_own_network() {
-        true => has_own_sizes,
+        true => has_own_sizes && draft.is_at_least(1, 34),
         false => draft.is_at_least(1, 34) || draft.cluster.node.is_some(),
     };
     draft.flags.default("allocate-node-cidrs", is_worthwhile);

@@ -16,6 +16,7 @@ use crate::plan::listener::Listener;
 use crate::plan::network::Network;
 use crate::plan::node::Node;
 use crate::plan::probe::{Check, Probe};
+use crate::plan::rbac::{self, Subject};
 
 const USER: &str = "system:coredns";
 
@@ -53,7 +54,12 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
         awaits: config.has_own_network().then_some(through_service),
         ..Probe::new(Check::Dns(backend, name))
     };
-    Supervision { needs: vec![Component::ApiServer], listeners: vec![listener], ..draft.supervision(probe) }
+    Supervision {
+        needs: vec![Component::ApiServer],
+        is_eager: draft.roles_exist,
+        listeners: vec![listener],
+        ..draft.supervision(probe)
+    }
 }
 
 /// A Corefile has no serializer. Only paths are free text, and those are quoted.
@@ -77,12 +83,15 @@ fn corefile(cluster: &Cluster, listener: SocketAddr, kubeconfig: &Path) -> Strin
 }
 
 fn rights() -> [Value; 2] {
-    let read = |group: &str, resources: &[&str]| json!({ "apiGroups": [group], "resources": resources, "verbs": ["list", "watch"] });
-    let role = json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": "localkube:dns" },
-        "rules": [read("", &["endpoints", "services", "pods", "namespaces"]), read("discovery.k8s.io", &["endpointslices"])],
-    });
-    [role, kubernetes::binding("localkube:dns", "localkube:dns", USER)]
+    let read = ["list", "watch"];
+    let rules = [
+        rbac::rule("", &["endpoints", "services", "pods", "namespaces"], &read),
+        rbac::rule("discovery.k8s.io", &["endpointslices"], &read),
+    ];
+    [
+        rbac::role("localkube:dns", &rules),
+        rbac::binding("localkube:dns", "localkube:dns", &[Subject::User(USER)]),
+    ]
 }
 
 /// Each node answers its own pods, so that none loses DNS with another.

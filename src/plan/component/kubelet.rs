@@ -12,10 +12,12 @@ use crate::host::resources::LOW_DISK;
 use crate::origin::{Origin, Sourced};
 use crate::plan::cluster::names_of;
 use crate::plan::draft::{Draft, Supervision};
-use crate::plan::identity::{Authority, Leaf};
+use crate::plan::identity::{Authority, Leaf, NODE_PREFIX, NODES};
 use crate::plan::listener::Listener;
 use crate::plan::node::Node;
 use crate::plan::probe::{Check, Probe};
+use crate::plan::rbac::{self, Subject};
+use crate::plan::versions::OLDEST_NODE_MINOR;
 
 /// The user as whom the apiserver asks kubelets for logs and exec.
 pub const API_USER: &str = "kube-apiserver-kubelet-client";
@@ -34,7 +36,7 @@ const FALSE_ALARMS: [&str; 9] = [
 ];
 
 pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
-    draft.require_version(1, 30);
+    draft.require_version(1, OLDEST_NODE_MINOR);
     let Draft { config, cluster, .. } = *draft;
     let listener = &node.kubelet;
     if !listener.is_wildcard() && listener.address.value != node.ip {
@@ -48,8 +50,7 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     } else {
         serving_certificate(draft, node)
     }
-    let kubeconfig =
-        kubernetes::kubeconfig(draft, &format!("system:node:{}", node.name), Some("system:nodes"));
+    let kubeconfig = kubernetes::kubeconfig(draft, &format!("{NODE_PREFIX}{}", node.name), Some(NODES));
     let settings = configuration(draft, node, healthz.as_ref());
     let settings = draft.json_file("kubelet.json", &settings);
     draft.wanted.objects.push(api_binding());
@@ -128,11 +129,12 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
         .into_iter()
         .chain(config.has_own_runtime().then_some(Component::Containerd))
         .collect();
-    Supervision { needs, listeners, false_alarms: &FALSE_ALARMS, ..draft.supervision(probe) }
+    // Its rights are the Node authorizer's, which needs no role.
+    Supervision { needs, is_eager: true, listeners, false_alarms: &FALSE_ALARMS, ..draft.supervision(probe) }
 }
 
 pub fn api_binding() -> Value {
-    kubernetes::binding("localkube:kubelet-api", "system:kubelet-api-admin", API_USER)
+    rbac::binding("localkube:kubelet-api", "system:kubelet-api-admin", &[Subject::User(API_USER)])
 }
 
 fn serving_certificate(draft: &mut Draft, node: &Node) {
@@ -213,8 +215,7 @@ fn configuration(draft: &Draft, node: &Node, healthz: Option<&Listener>) -> Valu
         "makeIPTablesUtilChains": false,
         "evictionHard": { "memory.available": "100Mi", "nodefs.available": disk, "imagefs.available": disk, "nodefs.inodesFree": "5%" },
     });
-    let mut set =
-        |key: &str, value: Value| settings.as_object_mut().map(|all| all.insert(key.to_owned(), value));
+    let mut set = |key: &str, value: Value| crate::json::set(&mut settings, key, Some(value));
     if let Some(healthz) = healthz {
         set("healthzBindAddress", json!(healthz.address.value));
         set("healthzPort", json!(healthz.port.value));

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use semver::Version;
-use serde_json::{Value, json};
 
 use super::OWN_PKI;
 use crate::component::Component;
@@ -51,7 +50,7 @@ pub fn feature_gates(draft: &mut Draft) {
     // Streamed lists need progress reports from etcd. Without them the API ends every watch that
     // gives no resource version with a timeout.
     let own_etcd = draft.facts.programs.get(&Component::Etcd).map(|etcd| &etcd.version);
-    let etcd = own_etcd.or(draft.facts.external_etcd.as_ref().map(|etcd| &etcd.version));
+    let etcd = own_etcd.or(draft.facts.external_etcd.as_ref().and_then(|etcd| etcd.version.as_ref()));
     if etcd.is_some_and(|version| !reports_progress(version)) {
         let streaming = ["WatchList", "WatchListClient"].into_iter();
         gates.extend(
@@ -114,15 +113,6 @@ pub fn kubeconfig(draft: &mut Draft, user: &str, group: Option<&'static str>) ->
 
 pub fn daemon_access(draft: &mut Draft, server: &Listener) -> Access {
     draft.probe_access(server, Leaf::daemon())
-}
-
-pub fn binding(name: &str, role: &str, user: &str) -> Value {
-    const RBAC: &str = "rbac.authorization.k8s.io";
-    json!({
-        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": { "name": name },
-        "roleRef": { "apiGroup": RBAC, "kind": "ClusterRole", "name": role },
-        "subjects": [{ "apiGroup": RBAC, "kind": "User", "name": user }],
-    })
 }
 
 pub fn service_range(draft: &mut Draft) {

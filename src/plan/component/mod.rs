@@ -12,7 +12,6 @@ mod scheduler;
 
 pub use dns::{service as dns_service, slice as dns_slice};
 pub use kubelet::api_binding as kubelet_api_binding;
-pub use kubernetes::binding;
 
 use super::draft::{Draft, Supervision};
 use crate::component::Component;

@@ -11,13 +11,14 @@ use crate::plan::draft::{Draft, Supervision};
 use crate::plan::listener::Listener;
 use crate::plan::node::Node;
 use crate::plan::probe::{Check, Probe};
+use crate::plan::versions::OLDEST_NODE_MINOR;
 
 // For an address that is given without a port.
 const HEALTHZ_PORT: NonZeroU16 = NonZeroU16::new(10256).unwrap();
 const METRICS_PORT: NonZeroU16 = NonZeroU16::new(10249).unwrap();
 
 pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
-    draft.require_version(1, 30);
+    draft.require_version(1, OLDEST_NODE_MINOR);
     let Draft { config, cluster, .. } = *draft;
     let healthz = listener(draft, "healthz", &config.proxy.healthz, HEALTHZ_PORT);
     let metrics = listener(draft, "metrics", &config.proxy.metrics, METRICS_PORT);
@@ -48,6 +49,7 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     let probe = Probe::new(Check::Http(server, "/healthz"));
     Supervision {
         needs: vec![Component::ApiServer],
+        is_eager: draft.roles_exist,
         listeners: vec![healthz, metrics],
         false_alarms: &["nodePortAddresses is unset", "Failed to retrieve node info"],
         ..draft.supervision(probe)

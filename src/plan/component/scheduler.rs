@@ -13,6 +13,7 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     let probe = Probe::new(Check::Https(kubernetes::daemon_access(draft, &listener), ready_path));
     Supervision {
         needs: vec![Component::ApiServer],
+        is_eager: draft.roles_exist,
         listeners: vec![listener],
 
         // Its answer to SIGTERM.

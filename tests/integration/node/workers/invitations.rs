@@ -6,7 +6,9 @@ fn a_wrong_invitation_is_refused_with_its_reason_and_a_worker_renews_its_certifi
     let (server, worker) =
         (lan.host("server", 10, Suite::Trixie, NEWEST), lan.host("one", 11, Suite::Trixie, NEWEST));
     server.configure("role = 'control-plane'");
-    let of_an_earlier_cluster = server.sh("systemctl start localkube; localkube token").ok();
+    assert_has(&server.sh("systemctl start localkube; localkube token").fails(1), &["accept-workers = true"]);
+    server.write("/etc/localkube.toml", "apiserver.accept-workers = true");
+    let of_an_earlier_cluster = server.sh("systemctl restart localkube; localkube token").ok();
     server.sh("localkube reset --yes").ok();
     // With the five minutes by which they are backdated, the kubelet renews these almost at once.
     server.configure("role = 'control-plane'\ncontroller-manager.args.cluster-signing-duration = '40s'");

@@ -1,6 +1,7 @@
 use super::*;
 
 const NODES: [&str; 3] = ["server", "one", "two"];
+const AS_NODE: &str = "/var/src/bin/kubectl --kubeconfig /var/lib/localkube/generated/kubelet.kubeconfig";
 const SERVER: &str = r#"
 network.service-cidr = ["10.96.0.0/12", "fd00:96::/112"]
 network.pod-cidr = ["10.50.0.0/16", "fd00:50::/56"]
@@ -93,7 +94,7 @@ fn workers_join_carry_traffic_outlast_faults_and_leave() {
     assert_has(&two.sh("localkube status").stdout, &["cannot use the server"]);
     two.await_output(lookup, "started");
     one.sh("systemctl restart --no-block localkube").ok();
-    one.await_output("systemctl show -p StatusText localkube", "waiting for the server at 192.0.2.10:8443");
+    one.await_output("localkube status", "waiting for the server at 192.0.2.10:8443");
     server.tool("up", &[]).ok();
     server.await_active();
     [&one, &two].iter().for_each(|worker| await_state(worker, "ready"));
@@ -120,10 +121,9 @@ fn holds_nothing_of_the_servers(worker: &Host, invitation: &str) {
     let secret = invitation.split(['/', '.']).nth(6).unwrap();
     assert!(secret.len() == 16 && !worker.journal("").contains(secret));
     worker.sh(&format!("! grep -rq --exclude-dir=containerd {secret} /var/lib/localkube")).ok();
-    let as_node = "/var/src/bin/kubectl --kubeconfig /var/lib/localkube/generated/kubelet.kubeconfig";
-    assert_has(&worker.sh(&format!("{as_node} auth whoami")).ok(), &["system:node:one"]);
+    assert_has(&worker.sh(&format!("{AS_NODE} auth whoami")).ok(), &["system:node:one"]);
     for request in ["get secrets -A", "label node two a=b", "create namespace mine", "delete pv --all"] {
-        assert_has(&worker.sh(&format!("{as_node} {request}")).fails(1), &["Forbidden"]);
+        assert_has(&worker.sh(&format!("{AS_NODE} {request}")).fails(1), &["Forbidden"]);
     }
     for command in ["kubectl get ns", "kubeconfig", "token", "backup /var/b.tar.gz"] {
         assert_has(
@@ -148,6 +148,14 @@ fn removal(server: &Host, one: &Host, two: &Host) {
     wait_until("its rights are gone", || server.sh(owned).ok() == "localkube:worker:one kube-dns-one");
     two.await_output("localkube status", "the node is not registered");
     assert_has(&two.refusal(), &["the node two has been removed from the cluster", "localkube token"]);
+
+    // Nor does its key get it back in.
+    let node = r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "two", "annotations": {"localkube/worker": "ID"}}}"#;
+    two.sh(&format!("echo '{node}' | sed s/ID/$(jq -r .worker.id /var/lib/localkube/cluster.json)/ | {AS_NODE} create -f -")).ok();
+    server
+        .await_output("localkube status", "the node two says that it is a worker, but has not been admitted");
+    assert_eq!(server.sh(owned).ok(), "localkube:worker:one kube-dns-one");
+    server.sh("kubectl delete node two").ok();
 
     // A new invitation lets it in again.
     two.invite(&server.sh("localkube token").ok(), "");

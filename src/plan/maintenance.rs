@@ -1,0 +1,39 @@
+//! The plan for changing a stopped cluster's objects: etcd and the apiserver alone, out of every client's reach.
+
+use super::Plan;
+use crate::component::Component;
+use crate::config::{Sources, Value};
+use crate::error::Error;
+use crate::host::Facts;
+use crate::state::Stored;
+
+impl Plan {
+    pub fn for_maintenance(sources: &Sources, mut facts: Facts, stored: &Stored) -> Result<Self, Error> {
+        facts.node = None;
+        facts.programs.retain(|component, _| [Component::Etcd, Component::ApiServer].contains(component));
+        // These depend on pods and controllers, which are not running.
+        let mut admission = vec!["MutatingAdmissionWebhook", "ValidatingAdmissionWebhook", "ResourceQuota"];
+        let is_since =
+            |minor| facts.programs.get(&Component::ApiServer).is_some_and(|api| api.version.minor >= minor);
+        admission.extend(is_since(26).then_some("ValidatingAdmissionPolicy"));
+        admission.extend(is_since(32).then_some("MutatingAdmissionPolicy"));
+        let sources = sources.with([
+            ("", "role", "control-plane".into()),
+            ("daemon", "port", Value::Integer(0)),
+            ("backup", "enabled", Value::Boolean(false)),
+            ("manifests", "enabled", Value::Boolean(false)),
+            ("apiserver.args", "bind-address", "127.0.0.1".into()),
+            ("apiserver.args", "secure-port", Value::Integer(facts.spare_port.port.get().into())),
+            ("apiserver.args", "insecure-bind-address", "127.0.0.1".into()),
+            ("apiserver.args", "insecure-port", Value::Integer(0)),
+            ("apiserver.args", "endpoint-reconciler-type", "none".into()),
+            ("apiserver.args", "enable-admission-plugins", "".into()),
+            ("apiserver.args", "disable-admission-plugins", admission.join(",").as_str().into()),
+        ]);
+        let mut plan = Self::new(&sources.load()?.config, &facts, stored)?;
+        // The user's kubeconfig keeps the real listener, and a shell has no cgroup to limit anything with.
+        plan.kubeconfigs.clear();
+        plan.children.iter_mut().for_each(|child| child.limits = Default::default());
+        Ok(Self { speaks_to_systemd: false, ..plan })
+    }
+}
