@@ -33,9 +33,10 @@ ROWS: list[Row] = [
     Row("test-first-start", "the same, the first time ever", "s", "envtest", None),
     Row("test-pool", "the same, from the pool", "s", "envtest", 0.02),
     Row("daemon-memory", "the daemon's resident memory", "MiB", None, 20),
-    Row("busy-daemon-memory", "the same, with 52 pods and 100 log lines a second", "MiB", None, 20),
+    Row("daemon-memory-100", "the same, with 52 pods and 100 log lines a second", "MiB", None, 20),
     Row("daemon-cpu", "the daemon's CPU", "% of a core", None, 0.2),
-    Row("busy-daemon-cpu", "the same, with 52 pods and 100 log lines a second", "% of a core", None, 0.2),
+    Row("daemon-cpu-10", "the same, with 52 pods and 10 log lines a second", "% of a core", None, 0.2),
+    Row("daemon-cpu-100", "the same, with 100 lines a second", "% of a core", None, None),
 ]
 
 

@@ -114,3 +114,23 @@ fn clients_say_when_there_is_no_cluster() {
     assert_has(&cluster.localkube(&["kubeconfig"]).fails(1), &["no cluster has been started"]);
     assert_has(&cluster.kubectl("get ns").fails(1), &["no cluster has been started"]);
 }
+
+#[test]
+fn the_timing_follows_the_chain_that_the_start_waited_for() {
+    let cluster = Cluster::started();
+    let timing = cluster.status()["timing"].clone();
+    let stages = timing["stages"].as_array().unwrap();
+    let chain: Vec<_> = stages.iter().filter(|stage| stage["critical"] == true).collect();
+    let names: Vec<_> = chain.iter().map(|stage| stage["name"].as_str().unwrap()).collect();
+    assert!(
+        matches!(names[..], ["the plan", .., "etcd", "apiserver", "controller-manager" | "scheduler"]),
+        "{names:?}"
+    );
+    assert!(
+        chain.windows(2).all(|pair| pair[0]["ended"].as_f64() <= pair[1]["began"].as_f64()),
+        "{timing:#}"
+    );
+    assert!(stages.iter().all(|stage| stage["ended"].as_f64() <= timing["seconds"].as_f64()));
+    let text = cluster.localkube(&["status", "--timing"]).ok();
+    assert_in_order(&text, &["the last start took", "etcd", "apiserver", "not listening", "scheduler"]);
+}
