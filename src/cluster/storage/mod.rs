@@ -168,6 +168,6 @@ fn missing_data(volume: &PersistentVolume, worker: Option<&Node>) -> Option<Stri
     };
     (claims::is_in_phase(volume, "Bound") && !exists).then(|| {
         let home = claims::home(volume).map(|home| format!(" on {home}")).unwrap_or_default();
-        format!("volume {name}: {path} is missing{home}; copy its data there, or delete its claim")
+        format!("volume {name}{home}: {path} is missing; copy its data there, or delete its claim")
     })
 }

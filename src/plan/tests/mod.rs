@@ -254,7 +254,7 @@ fn nothing_is_overridden_or_opened_up_in_silence() {
 
 #[test]
 fn flags_follow_what_the_binary_supports() {
-    let old = try_plan("", &facts(18, "  --port int")).unwrap();
+    let old = try_plan("role = 'control-plane'", &facts(18, "  --port int")).unwrap();
     assert_eq!(flag(&old, Component::Scheduler, "port"), ["0"]);
     assert!(flag(&old, Component::ApiServer, "shutdown-watch-termination-grace-period").is_empty());
     assert!(flag(&plan(""), Component::Scheduler, "port").is_empty());

@@ -46,7 +46,7 @@ fn a_failed_start_gives_the_reason_and_leaves_only_a_log_that_was_asked_for() {
 #[test]
 fn a_component_that_dies_under_a_test_is_reported_and_restarted() {
     let desk = Desk::new();
-    let script = "pid=$(localkube status --json | grep -A2 '\"apiserver\"' | grep -o '[0-9]\\+'); kill -KILL $pid
+    let script = "pid=$(localkube status --json | grep -A2 '\"apiserver\": {' | sed -n 's/.*\"pid\": \\([0-9]*\\),/\\1/p'); kill -KILL $pid
         until localkube status --json | grep -q '\"restarts\": 1' && kubectl get namespaces; do sleep 0.1; done &>/dev/null";
     let outcome = desk.test("", script);
     assert_has(&outcome.stderr, &["kube-apiserver was killed by SIGKILL"]);

@@ -52,7 +52,8 @@ fn each_warm_plane_goes_to_one_test_that_matches() {
 
     // A test that is running outlasts the pool's stop.
     let (mut last, _) = desk.begin("", &format!("echo up; cat; {USE}"));
-    assert_eq!(desk.handed_out(), 5);
+    // The line is logged after the plane has gone to its test.
+    wait_until("the pool has handed out five", || desk.handed_out() == 5);
     kill(Pid::from_raw(pool.0.id() as i32), Signal::SIGTERM).unwrap();
     wait_until("the pool is stopping", || desk.pool_log().contains("waiting for tests to end"));
     last.finish();
@@ -69,7 +70,7 @@ fn a_pool_that_follows_is_never_out_of_date_and_leaves_nothing_when_killed() {
         fs::write(desk.path("tokens.csv"), format!("{token},ada,1,system:masters")).unwrap();
         desk.test(&options, &format!("kubectl config unset users; kubectl --token {token} get secrets")).ok();
     }
-    assert_eq!(desk.handed_out(), 2);
+    wait_until("the pool has handed out two", || desk.handed_out() == 2);
     assert_has(
         &desk.test("--extra-config=apiserver.event-ttl=soon", "true").fails(78),
         &["--extra-config=apiserver.event-ttl"],
