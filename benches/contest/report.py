@@ -21,8 +21,10 @@ ROWS: list[Row] = [
     Row("first-pod", "fresh host to the first Ready pod", "s", "kubeadm", 0.33),
     Row("reboot", "power-on to a Service answering", "s", "kubeadm", 0.5),
     Row("killed-apiserver", "SIGKILL of the apiserver to ready", "s", "kubeadm", 0.5),
+    Row("apiserver-listens", "of that, until it listens", "s", "kubeadm", None),
     Row("bad-flag", "bad apiserver flag to the failure", "s", "kubeadm", 0.005),
     Row("idle-memory", "idle anonymous memory", "MiB", "kubeadm", 0.8),
+    Row("apiserver-memory", "of that, the apiserver's", "MiB", "kubeadm", None),
     Row("idle-cpu", "idle CPU", "% of a core", "kubeadm", 0.6),
     Row("throughput-1000", "API throughput, 1,000 objects", "requests/s", "kubeadm", 1),
     Row("p99-1000", "API p99, 1,000 objects", "ms", "kubeadm", 1),
@@ -31,7 +33,7 @@ ROWS: list[Row] = [
     Row("many-pods", "50 pods to Ready", "s", "kubeadm", 1),
     Row("test-start", "test control plane", "s", "envtest", 0.6),
     Row("test-first-start", "the same, the first time ever", "s", "envtest", None),
-    Row("test-pool", "the same, from the pool", "s", "envtest", 0.02),
+    Row("test-pool", "test control plane, from the pool", "s", "envtest", 0.02),
     Row("daemon-memory", "the daemon's resident memory", "MiB", None, 20),
     Row("daemon-memory-100", "the same, with 52 pods and 100 log lines a second", "MiB", None, 20),
     Row("daemon-cpu", "the daemon's CPU", "% of a core", None, 0.2),
@@ -55,7 +57,7 @@ def cost(row: Row, ours: list[float], theirs: list[float]) -> float:
     return 1 / ratio if row.unit == "requests/s" else ratio
 
 
-def chart(bars: list[tuple[Row, float]]) -> str:
+def chart(bars: list[tuple[str, float, float]]) -> str:
     left, scale, step = 250, 380, 22
     width, height = left + scale + 130, step * (len(bars) + 2)
     svg = xml.Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width} {height}", style="font: 13px sans-serif")
@@ -68,13 +70,12 @@ def chart(bars: list[tuple[Row, float]]) -> str:
 
     box(0, 0, width, height, "white")
     text(left, 16, "localkube's cost (blue) against the peer's (grey); | is the target")
-    for number, (row, ratio) in enumerate(bars):
+    for number, (title, ratio, target) in enumerate(bars):
         top = step * (number + 1) + 8
         box(left, top, scale, 15, "#ddd")
         box(left, top, max(1, scale * min(ratio, 1.15)), 15, "#27b")
-        if row.target:
-            box(left + scale * row.target - 1, top - 2, 2, 19, "black")
-        text(left - 8, top + 12, row.title, "end")
+        box(left + scale * target - 1, top - 2, 2, 19, "black")
+        text(left - 8, top + 12, title, "end")
         text(width - 8, top + 12, figure(ratio), "end")
     xml.indent(svg)
     return xml.tostring(svg, encoding="unicode") + "\n"
@@ -85,7 +86,7 @@ def main(samples_file: Path, chart_file: Path) -> None:
     for line in samples_file.read_text().splitlines():
         who, measure, value = line.split("\t")
         samples[who, measure].append(float(value))
-    bars: list[tuple[Row, float]] = []
+    bars: list[tuple[str, float, float]] = []
     print("| measure | localkube | peer | ratio | target |\n|---|---|---|---|---|")
     for row in ROWS:
         ours, theirs = samples["localkube", row.measure], samples[row.peer, row.measure]
@@ -93,7 +94,7 @@ def main(samples_file: Path, chart_file: Path) -> None:
         peer = f"{row.peer} {spread(theirs)} | {figure(result)}" if row.peer else "|"
         verdict = f"{row.target}{'' if result <= row.target else ', **missed**'}" if row.target else ""
         print(f"| {row.title} ({row.unit}) | {spread(ours)} | {peer} | {verdict} |")
-        bars += [(row, result)] if row.peer else []
+        bars += [(row.title, result, row.target)] if row.peer and row.target else []
     chart_file.write_text(chart(bars))
 
 
