@@ -10,6 +10,7 @@ users: [{name: localkube, user: {token: "0123"}}]
 contexts: [{name: work, context: {cluster: work, user: localkube, namespace: mine}}]"#;
 
 #[test]
+#[ignore = "part of the full suite"]
 fn members_of_the_group_use_the_cluster_and_merge_it_into_their_own_file() {
     let host = Host::installed(Suite::Bookworm);
     host.sh("useradd -m -G localkube ada; useradd -m eve; systemctl start localkube").ok();

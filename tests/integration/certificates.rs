@@ -90,6 +90,7 @@ fn they_are_renewed_while_running_and_no_ca_is_ever_replaced() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_ca_of_the_users_own_signs_everything_and_stays_the_clusters() {
     let mut cluster = Cluster::new();
     let settings =

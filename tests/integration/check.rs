@@ -141,6 +141,7 @@ fn the_original_flags_leave_kubectls_alone() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_file_is_looked_for_where_a_start_would() {
     let mut cluster = Cluster::started();
     fs::write(cluster.path("state/tokens.csv"), "token,user,1").unwrap();

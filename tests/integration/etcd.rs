@@ -109,13 +109,13 @@ fn a_full_3_4() {
 }
 
 #[test]
-#[ignore = "part of the full matrix"]
+#[ignore = "part of the full suite"]
 fn a_full_3_5() {
     a_reached_quota_is_put_right_or_explained("3.5");
 }
 
 #[test]
-#[ignore = "part of the full matrix"]
+#[ignore = "part of the full suite"]
 fn a_damaged_3_4() {
     damage_is_named_and_kept("3.4");
 }

@@ -32,6 +32,7 @@ fn restarted_by(cluster: &Cluster, text: &str) -> Vec<&'static str> {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn only_what_an_edit_affects_is_restarted() {
     let mut cluster = Cluster::started();
     assert_eq!(restarted_by(&cluster, "scheduler.args.v = 2"), ["scheduler"]);

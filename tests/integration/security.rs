@@ -93,6 +93,7 @@ fn a_probe_does_not_believe_a_server_of_another_authority() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_moved_listener_is_followed_by_every_client_and_the_data_stays() {
     let mut cluster = Cluster::started();
     cluster.kubectl("create secret generic vault --from-literal=password=hunter2").ok();

@@ -137,15 +137,16 @@ fn a_flood_holds_up_nothing_even_when_the_journal_stalls(suite: Suite) {
 }
 
 macro_rules! under_each_systemd {
-    ($($name:ident $($on_257:meta)?),*) => {$(
+    ($($name:ident $($attribute:meta)?),*) => {$(
         mod $name {
             #[test]
+            $(#[$attribute])?
             fn systemd_252() {
                 super::$name(super::Suite::Bookworm);
             }
 
             #[test]
-            $(#[$on_257])?
+            $(#[$attribute])?
             fn systemd_257() {
                 super::$name(super::Suite::Trixie);
             }
@@ -155,8 +156,8 @@ macro_rules! under_each_systemd {
 
 under_each_systemd!(
     installs_starts_and_tells_the_story,
-    a_bad_setting_fails_the_start_once ignore = "part of the full matrix",
-    timeouts_and_the_watchdog ignore = "part of the full matrix",
-    survives_a_killed_daemon_a_reboot_and_a_power_cut ignore = "part of the full matrix",
-    a_flood_holds_up_nothing_even_when_the_journal_stalls ignore = "part of the full matrix"
+    a_bad_setting_fails_the_start_once ignore = "part of the full suite",
+    timeouts_and_the_watchdog ignore = "part of the full suite",
+    survives_a_killed_daemon_a_reboot_and_a_power_cut ignore = "part of the full suite",
+    a_flood_holds_up_nothing_even_when_the_journal_stalls ignore = "part of the full suite"
 );

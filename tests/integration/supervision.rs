@@ -75,6 +75,7 @@ fn a_second_daemon_is_refused_and_a_check_is_harmless() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_late_child_that_refuses_fails_the_start_and_status_remembers_why() {
     let mut cluster = Cluster::new();
     cluster.configure("controller-manager.args.controllers = [\"*\", \"nosuch\"]");
@@ -170,6 +171,7 @@ fn the_notifications_tell_the_story_and_the_children_send_none() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn without_the_default_service_account_the_cluster_is_not_ready() {
     let mut cluster = Cluster::new();
     cluster.configure("controller-manager.args.controllers = [\"*\", \"-serviceaccount\"]");

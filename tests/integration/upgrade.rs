@@ -83,6 +83,7 @@ fn at_a_start_a_valid_step_is_backed_up_and_any_other_is_refused() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_replaced_binary_runs_only_after_a_reload_has_judged_it() {
     let mut cluster = Cluster::of("1.30.3", "3.4");
     install_kubernetes(&cluster, "1.30.3");

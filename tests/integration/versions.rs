@@ -102,39 +102,43 @@ fn a_bad_value_is_traced_to_its_line(kubernetes: &str) {
     );
 }
 
+/// The attributes are those of the two tests that show the most, and those of the rest.
 macro_rules! on_each {
-    ($($name:ident: $version:literal $($middling:meta)?),*) => {$(
+    ($($name:ident: $version:literal [$($first:meta)?] [$($rest:meta)?]),*) => {$(
         mod $name {
             #[test]
-            $(#[$middling])?
-            fn on_etcd_3_4() {
-                super::control_plane_works($version, "3.4");
-            }
-
-            #[test]
-            fn on_etcd_3_5() {
-                super::control_plane_works($version, "3.5");
-            }
-
-            #[test]
-            fn a_bad_value_is_traced_to_its_line() {
-                super::a_bad_value_is_traced_to_its_line($version);
-            }
-
-            #[test]
-            $(#[$middling])?
-            fn plain_http_can_be_the_only_listener() {
-                crate::gateway::is_the_only_listener($version);
-            }
-
-            #[test]
+            $(#[$first])?
             fn a_test_plane_starts_with_rbac_in_force() {
                 let etcd = if $version < "1.24" { "3.4" } else { "3.5" };
                 crate::testenv::features::starts_with_rbac_in_force($version, etcd);
             }
 
             #[test]
-            $(#[$middling])?
+            $(#[$first])?
+            fn a_bad_value_is_traced_to_its_line() {
+                super::a_bad_value_is_traced_to_its_line($version);
+            }
+
+            #[test]
+            $(#[$rest])?
+            fn on_etcd_3_4() {
+                super::control_plane_works($version, "3.4");
+            }
+
+            #[test]
+            $(#[$rest])?
+            fn on_etcd_3_5() {
+                super::control_plane_works($version, "3.5");
+            }
+
+            #[test]
+            $(#[$rest])?
+            fn plain_http_can_be_the_only_listener() {
+                crate::gateway::is_the_only_listener($version);
+            }
+
+            #[test]
+            $(#[$rest])?
             fn every_kind_of_service_moves_to_a_new_range() {
                 crate::migration::moves_every_kind_of_service($version);
             }
@@ -143,9 +147,9 @@ macro_rules! on_each {
 }
 
 on_each!(
-    v1_18: "1.18.8",
-    v1_20: "1.20.3" ignore = "part of the full matrix",
-    v1_24: "1.24.3" ignore = "part of the full matrix",
-    v1_30: "1.30.3" ignore = "part of the full matrix",
-    v1_34: "1.34.3"
+    v1_18: "1.18.8" [] [ignore = "part of the full suite"],
+    v1_20: "1.20.3" [] [ignore = "part of the full suite"],
+    v1_24: "1.24.3" [ignore = "part of the full suite"] [ignore = "part of the full suite"],
+    v1_30: "1.30.3" [ignore = "part of the full suite"] [ignore = "part of the full suite"],
+    v1_34: "1.34.3" [] []
 );

@@ -30,6 +30,7 @@ fn a_charts_data_survives_a_reboot_and_goes_with_its_claim() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn folders_are_followed_their_errors_are_shown_and_each_has_a_switch() {
     let host = Host::node(Suite::Trixie, NEWEST);
     let manifest =

@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "part of the full suite"]
 fn the_installer_and_fetch_get_a_whole_node_from_a_mirror() {
     let host = Host::with_mirror(Suite::Trixie);
     host.sh("rm -r /usr/bin/{etcd*,containerd*,ctr} /usr/sbin/runc /usr/lib/cni; useradd -m user").ok();

@@ -54,12 +54,13 @@ fn only_nftables(kubernetes: &str) {
 }
 
 #[test]
-#[ignore = "part of the full matrix"]
+#[ignore = "part of the full suite"]
 fn only_nftables_on_kubernetes_1_30() {
     only_nftables("1.30.3");
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn only_nftables_on_kubernetes_1_34() {
     only_nftables(NEWEST);
 }

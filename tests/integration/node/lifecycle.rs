@@ -52,6 +52,7 @@ fn pods_outlive_faults_and_stop_with_the_service(host: Host) {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn pods_get_their_grace_even_when_containerd_cannot_give_it() {
     let host = Host::node(Suite::Trixie, NEWEST);
     host.start_web();
@@ -62,6 +63,7 @@ fn pods_get_their_grace_even_when_containerd_cannot_give_it() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn without_systemd_an_interrupt_stops_the_pods_and_reset_finds_everything() {
     let host = Host::node(Suite::Trixie, NEWEST);
     host.sh(
@@ -78,12 +80,13 @@ fn without_systemd_an_interrupt_stops_the_pods_and_reset_finds_everything() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn under_systemd_252() {
     pods_outlive_faults_and_stop_with_the_service(Host::node(Suite::Bookworm, NEWEST));
 }
 
 #[test]
-#[ignore = "part of the full matrix"]
+#[ignore = "part of the full suite"]
 fn under_systemd_257() {
     pods_outlive_faults_and_stop_with_the_service(Host::node(Suite::Trixie, "1.30.3"));
 }

@@ -63,20 +63,20 @@ fn a_package_is_installed_upgraded_removed_and_purged(suite: Suite) {
 }
 
 #[test]
-#[ignore = "part of the full matrix"]
+#[ignore = "part of the full suite"]
 fn on_bookworm() {
     a_package_is_installed_upgraded_removed_and_purged(Suite::Bookworm);
 }
 
 #[test]
-#[ignore = "part of the full matrix"]
+#[ignore = "part of the full suite"]
 fn on_trixie() {
     a_package_is_installed_upgraded_removed_and_purged(Suite::Trixie);
 }
 
 /// With `--git`, it is the last commit that is built.
 #[test]
-#[ignore = "part of the full matrix"]
+#[ignore = "part of the full suite"]
 fn what_cargo_installs_works_without_the_source() {
     let checkout = source("").display().to_string();
     for from in [["--path", &checkout], ["--git", &format!("file://{checkout}")]] {

@@ -60,6 +60,7 @@ fn reset_leaves_the_host_as_it_was_and_spares_what_is_not_ours() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn reset_ends_a_failing_unit_and_leaves_another_kubernetes_its_share() {
     let host = Host::node(Suite::Trixie, NEWEST);
     host.sh(

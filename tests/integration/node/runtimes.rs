@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "part of the full suite"]
 fn images_come_through_a_mirror_with_credentials_and_through_a_proxy() {
     let host = Host::node(Suite::Trixie, NEWEST);
     let registry = "{version: 0.1, storage: {filesystem: {rootdirectory: /var/registry}}, http: {addr: '127.0.0.1:5000'}, auth: {htpasswd: {realm: test, path: /var/htpasswd}}}";
@@ -46,6 +47,7 @@ fn is_usable_once_the_user_brings_a_network(host: &Host) {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_pod_network_of_the_users_own() {
     let host = Host::node(Suite::Trixie, NEWEST);
     host.configure("network.cni = false");
@@ -53,6 +55,7 @@ fn a_pod_network_of_the_users_own() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_runtime_of_the_users_own() {
     let host = Host::node(Suite::Trixie, NEWEST);
     host.write(

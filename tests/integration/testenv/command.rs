@@ -56,6 +56,7 @@ fn it_needs_no_root_reads_nothing_in_etc_and_listens_on_loopback() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn binaries_come_from_the_flag_then_the_variables_then_the_path() {
     let desk = Desk::new();
     let version = |options: &str, variables: &[(&str, PathBuf)]| {

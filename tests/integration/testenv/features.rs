@@ -26,6 +26,7 @@ pub fn starts_with_rbac_in_force(kubernetes: &str, etcd: &str) {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_start_from_the_cache_has_the_same_roles_and_survives_a_damaged_one() {
     let desk = Desk::new();
     let roles =
@@ -47,7 +48,6 @@ fn controllers_collect_garbage_and_the_scheduler_places_a_pod() {
         kubectl run first --image=none -o jsonpath='{.spec.serviceAccountName} '
         echo '{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}, "status": {"allocatable": {"pods": "9"}}}' | kubectl create -f - >&2
         exec 3>&1 >&2
-        kubectl taint node n node.kubernetes.io/not-ready-
         kubectl wait pod/first --for condition=PodScheduled --timeout 120s
         kubectl create deployment web --image=none --replicas 0; until kubectl get replicasets -o name | grep web; do :; done
         kubectl delete deployment web; while kubectl get replicasets -o name | grep web; do :; done
@@ -89,6 +89,7 @@ fn manifests_are_served_and_their_webhooks_are_the_commands(kubernetes: &str) {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn manifests_and_webhooks_on_kubernetes_1_18() {
     manifests_are_served_and_their_webhooks_are_the_commands("1.18.8");
 }
@@ -99,6 +100,7 @@ fn manifests_and_webhooks_on_kubernetes_1_34() {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn settings_work_as_for_the_daemon_or_are_refused() {
     let desk = Desk::new();
     fs::write(desk.path("tokens.csv"), "letmein,ada,1,\"system:masters\"").unwrap();

@@ -1,6 +1,7 @@
 use super::*;
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_wrong_invitation_is_refused_with_its_reason_and_a_worker_renews_its_certificates() {
     let lan = Lan::new();
     let (server, worker) =
