@@ -21,7 +21,7 @@ ROWS: list[Row] = [
     Row("first-pod", "fresh host to the first Ready pod", "s", "kubeadm", 0.33),
     Row("reboot", "power-on to a Service answering", "s", "kubeadm", 0.5),
     Row("killed-apiserver", "SIGKILL of the apiserver to ready", "s", "kubeadm", 0.5),
-    Row("apiserver-listens", "of that, until it listens", "s", "kubeadm", None),
+    Row("apiserver-listens", "of that, until its first answer", "s", "kubeadm", None),
     Row("bad-flag", "bad apiserver flag to the failure", "s", "kubeadm", 0.005),
     Row("idle-memory", "idle anonymous memory", "MiB", "kubeadm", 0.8),
     Row("apiserver-memory", "of that, the apiserver's", "MiB", "kubeadm", None),
