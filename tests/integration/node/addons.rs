@@ -3,6 +3,7 @@ use super::*;
 const PROBLEMS: &str = "localkube status --json | jq -c '[.state, .problems]'";
 
 #[test]
+#[ignore = "part of the full suite"]
 fn a_charts_data_survives_a_reboot_and_goes_with_its_claim() {
     let host = Host::node(Suite::Trixie, NEWEST);
     host.put(&cached("helm/bin/helm"), "/usr/local/bin/helm");

@@ -15,6 +15,7 @@ const AWKWARD: &str = r"
     rm /usr/sbin/nft";
 
 #[test]
+#[ignore = "part of the full suite"]
 fn no_route_swap_a_stub_resolver_fixed_sysctls_little_disk_and_only_iptables() {
     let host = Host::node(Suite::Trixie, NEWEST);
     host.sh(AWKWARD).ok();

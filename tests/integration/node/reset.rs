@@ -8,6 +8,7 @@ const FOOTPRINT: &str = r#"ip -o link | cut -d: -f2; ip route; ip -6 route; cut 
     find /etc /opt /run /usr/libexec /var/lib /var/log -xdev \( -name systemd -o -name journal -o -name mount -o -name xtables.lock \) -prune -o -print | sort"#;
 
 #[test]
+#[ignore = "part of the full suite"]
 fn reset_leaves_the_host_as_it_was_and_spares_what_is_not_ours() {
     let host = Host::node(Suite::Trixie, NEWEST);
     host.sh(

@@ -99,6 +99,7 @@ fn extensions(host: &Host) {
 }
 
 #[test]
+#[ignore = "part of the full suite"]
 fn on_kubernetes_1_34_and_containerd_1_7() {
     workloads_run(Suite::Trixie, NEWEST);
 }

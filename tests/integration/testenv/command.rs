@@ -5,6 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use super::*;
 
 #[test]
+#[ignore = "part of the full suite"]
 fn its_exit_status_and_signals_pass_through() {
     let desk = Desk::new();
     let outcome = desk.test("", "echo out; echo err >&2; exit 7");
