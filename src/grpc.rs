@@ -20,6 +20,10 @@ impl Channel {
         Ok(Self(sender))
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.0.is_closed()
+    }
+
     /// Each message has a byte for "not compressed" and four for its length before it.
     pub async fn call<Reply: Message + Default>(
         &self,

@@ -9,6 +9,7 @@
 )]
 
 mod backup;
+mod beat;
 mod chore;
 mod cli;
 mod cluster;

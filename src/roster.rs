@@ -3,6 +3,7 @@
 use futures_util::FutureExt;
 
 use crate::backup::schedule::Scheduled;
+use crate::beat;
 use crate::cluster::storage::{Folders, Storage};
 use crate::cluster::{self, Api, mesh::Mesh, workers::Workers};
 use crate::component::Component;
@@ -58,7 +59,7 @@ pub fn all(chores: &mut Chores, plan: &Plan) {
         }
         chores.add("resolvers", Need::Nothing, Resolvers::new(&plan.cluster), async |resolvers, to| {
             loop {
-                tokio::time::sleep(POLL_INTERVAL).await;
+                beat::wait(POLL_INTERVAL).await;
                 resolvers.refresh()?;
                 to.set(Vec::new());
             }

@@ -8,6 +8,7 @@ use kube::Client;
 use serde_json::Value;
 
 use super::{Api, objects};
+use crate::beat;
 use crate::chore::{BoxError, Failure, Reporter};
 use crate::host::folder::{self, POLL_INTERVAL, Stamp};
 
@@ -31,7 +32,7 @@ pub async fn keep(api: Api, folder: PathBuf, reporter: Reporter) -> Failure {
             }
         }
         reporter.set(problems);
-        tokio::time::sleep(POLL_INTERVAL).await;
+        beat::wait(POLL_INTERVAL).await;
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::space::{History, Space, Step};
+use crate::beat;
 use crate::chore::{BoxError, Failure, Reporter};
 use crate::host::resources;
 use crate::http::Client;
@@ -51,7 +52,7 @@ impl Upkeep {
                 }
             };
             reporter.set(Vec::from_iter(problem));
-            tokio::time::sleep(LOOK_EVERY).await;
+            beat::wait(LOOK_EVERY).await;
         }
     }
 

@@ -1,6 +1,7 @@
 //! Notices changes in a folder. Polling needs no inotify, whose limits a busy node runs into, and
 //! works for a folder that does not exist yet.
 
+use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -19,8 +20,11 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn of(path: &Path) -> io::Result<Self> {
-        let metadata = fs_err::metadata(path)?;
-        Ok(Self { path: path.to_owned(), bytes: metadata.len(), modified: metadata.modified()? })
+        Self::new(path.to_owned(), &fs_err::metadata(path)?)
+    }
+
+    fn new(path: PathBuf, metadata: &Metadata) -> io::Result<Self> {
+        Ok(Self { path, bytes: metadata.len(), modified: metadata.modified()? })
     }
 }
 
@@ -32,11 +36,15 @@ pub fn list(folder: &Path, wanted: impl Fn(&str) -> bool) -> io::Result<Vec<Stam
     };
     let mut stamps = Vec::new();
     for entry in entries {
-        let (name, path) =
-            entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))?;
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
         // A file may go while we look.
-        if path.is_file() && !name.starts_with('.') && wanted(&name) {
-            stamps.extend(Stamp::of(&path));
+        if !name.starts_with('.')
+            && wanted(&name)
+            && let Ok(metadata) = fs_err::metadata(entry.path())
+            && metadata.is_file()
+        {
+            stamps.push(Stamp::new(entry.path(), &metadata)?);
         }
     }
     stamps.sort();

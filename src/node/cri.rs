@@ -65,6 +65,10 @@ impl Runtime {
         Channel::over(UnixStream::connect(socket).await?).await.map(Self)
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.0.is_open()
+    }
+
     pub async fn ping(&self) -> io::Result<()> {
         self.call("RuntimeService/Version", ()).await
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::cri::Runtime;
 use super::importer::Importer;
+use crate::beat;
 use crate::chore::{Failure, Reporter};
 use crate::host::folder::{self, Stamp};
 use crate::state::{CONTAINERD_SOCKET, files};
@@ -13,9 +14,12 @@ use crate::state::{CONTAINERD_SOCKET, files};
 /// Also puts the image back if it goes: containerd before 1.6.22 cannot pin.
 pub async fn keep_sandbox_image(importer: Importer, reporter: Reporter) -> Failure {
     loop {
-        importer.sandbox_image(&await_runtime().await).await?;
-        reporter.set(Vec::new());
-        tokio::time::sleep(Duration::from_secs(5)).await;
+        let runtime = await_runtime().await;
+        while runtime.is_connected() {
+            importer.sandbox_image(&runtime).await?;
+            reporter.set(Vec::new());
+            beat::wait(Duration::from_secs(5)).await;
+        }
     }
 }
 
@@ -58,6 +62,6 @@ pub async fn keep_folder((importer, folder): (Importer, Option<PathBuf>), report
             }
         }
         reporter.set(failed.iter().map(|(_, error)| error.clone()).collect());
-        tokio::time::sleep(folder::POLL_INTERVAL).await;
+        beat::wait(folder::POLL_INTERVAL).await;
     }
 }

@@ -18,6 +18,7 @@ use super::remote::{Switch, Tether, Verdict};
 use super::services::Services;
 use super::signals::{Request, Signals};
 use super::timeline::Timeline;
+use crate::beat;
 use crate::component::Component;
 use crate::error::Error;
 use crate::node::pods;
@@ -84,7 +85,7 @@ impl Executor<'_> {
                 // From here and no other thread, so that systemd notices if this loop is stuck.
                 () = sleep_until(feed_at) => {
                     self.notify.feed_watchdog();
-                    feed_at = watchdog.map(|interval| Instant::now() + interval);
+                    feed_at = watchdog.map(|interval| beat::next(interval).into_std());
                     continue;
                 }
                 Some(reply) = status_requests.recv() => {

@@ -26,8 +26,15 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 /// For one process: a restarted child gets a new one.
 pub struct Prober {
     has_awaited: bool,
-    client: Client,
+    links: Links,
     spawned: SystemTime,
+}
+
+/// Connections that are kept from one probe to the next.
+#[derive(Default)]
+struct Links {
+    client: Client,
+    runtime: Option<Runtime>,
 }
 
 /// `None` is a pass; otherwise it is the child's own "not yet".
@@ -47,13 +54,13 @@ impl From<String> for Complaint {
 
 impl Prober {
     pub fn new() -> Self {
-        Self { has_awaited: false, client: Client::default(), spawned: SystemTime::now() }
+        Self { has_awaited: false, links: Links::default(), spawned: SystemTime::now() }
     }
 
     pub async fn check(&mut self, probe: &Probe) -> Health {
-        let Self { has_awaited, client, spawned } = self;
+        let Self { has_awaited, links, spawned } = self;
         let mut run =
-            async |check: &Check| match tokio::time::timeout(TIMEOUT, ask(check, client, *spawned)).await {
+            async |check: &Check| match tokio::time::timeout(TIMEOUT, ask(check, links, *spawned)).await {
                 Ok(Ok(None)) => Health::Ready,
                 Ok(Ok(Some(Complaint { text, failing })))
                     if !failing.is_empty()
@@ -100,7 +107,7 @@ fn is_defragmenting(folder: &Path) -> bool {
     copies.iter().any(|copy| copy.modified.elapsed().is_ok_and(|since| since < Duration::from_secs(60)))
 }
 
-async fn ask(check: &Check, client: &mut Client, spawned: SystemTime) -> Answer {
+async fn ask(check: &Check, Links { client, runtime }: &mut Links, spawned: SystemTime) -> Answer {
     let unless = |passes: bool, reason: &str| (!passes).then(|| reason.to_owned().into());
     let judge = |(status, body): (StatusCode, hyper::body::Bytes)| {
         (status != StatusCode::OK).then(|| complaint(status, &body))
@@ -113,7 +120,14 @@ async fn ask(check: &Check, client: &mut Client, spawned: SystemTime) -> Answer 
             unless(connected.is_ok(), "the server has not signed its serving certificate")
         }
         Check::Cri(socket) => {
-            Runtime::connect(socket).await?.ping().await.err().map(|error| error.to_string().into())
+            // Taken out, so that a call that fails or is given up takes its connection with it.
+            let connected = match runtime.take() {
+                Some(kept) if kept.is_connected() => kept,
+                _ => Runtime::connect(socket).await?,
+            };
+            let answer = connected.ping().await;
+            *runtime = answer.is_ok().then_some(connected);
+            answer.err().map(|error| error.to_string().into())
         }
         Check::Image(socket, name) => unless(
             Runtime::connect(socket).await?.has_image(name).await?,

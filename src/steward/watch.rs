@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::stream::{self, LocalBoxStream, StreamExt};
 use rtnetlink::MulticastGroup;
-use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
+use crate::beat;
 use crate::host::folder::{self, Stamp};
 use crate::state::Layout;
 
@@ -55,18 +56,16 @@ impl Addresses {
 
 pub struct Certificates {
     folders: [PathBuf; 2],
-    glances: Interval,
+    glance_at: Instant,
     seen: Vec<Stamp>,
     examined: SystemTime,
 }
 
 impl Certificates {
     pub fn watch(layout: &Layout) -> Self {
-        let mut glances = tokio::time::interval(GLANCE_EVERY);
-        glances.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
             folders: [layout.pki(), layout.generated()],
-            glances,
+            glance_at: Instant::now(),
             seen: Vec::new(),
             examined: SystemTime::now(),
         }
@@ -74,7 +73,8 @@ impl Certificates {
 
     pub async fn due(&mut self) {
         loop {
-            self.glances.tick().await;
+            sleep_until(self.glance_at).await;
+            self.glance_at = beat::next(GLANCE_EVERY);
             let is_pki = |name: &str| name.ends_with(".crt") || name.ends_with(".key");
             let present: Vec<_> =
                 self.folders.iter().flat_map(|path| folder::list(path, is_pki).unwrap_or_default()).collect();

@@ -10,7 +10,6 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 pub const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A child that has run this long since it became ready has its earlier failures forgotten.
 pub const STABLE_AFTER: Duration = Duration::from_secs(60);
-const READY_PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A child that is still starting has served nobody, and may not handle SIGTERM yet.
 const STARTING_STOP_TIMEOUT: Duration = Duration::from_millis(500);
 /// Bounds memory, and the time that a child can win by giving ever new reasons.
@@ -144,10 +143,11 @@ impl<Id: Copy + PartialEq> Child<Id> {
         }
     }
 
-    /// Returns whether this process has come further than before.
+    /// Returns whether this process has come further than before. If ready, it is next probed at `round`.
     pub fn probed(
         &mut self,
         health: Health,
+        round: Instant,
         timeouts: &Timeouts,
         now: Instant,
         actions: &mut Vec<Action<Id>>,
@@ -167,8 +167,7 @@ impl<Id: Copy + PartialEq> Child<Id> {
                     let (since_spawn, recovered) = (now - run.spawned, self.ready_at.is_some());
                     actions.push(Action::Tell(News::ChildReady { id, since_spawn, recovered }));
                 }
-                (run.condition, run.silent_since, run.probe_at) =
-                    (Condition::Ready, None, Some(now + READY_PROBE_INTERVAL));
+                (run.condition, run.silent_since, run.probe_at) = (Condition::Ready, None, Some(round));
                 self.was_ever_ready = true;
                 return self.ready_at.replace(self.ready_at.unwrap_or(now)).is_none();
             }

@@ -9,7 +9,7 @@ mod protocol;
 #[cfg(test)]
 mod tests;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use change::Change;
 use child::Child;
@@ -17,12 +17,16 @@ pub use protocol::{Action, Condition, Event, Health, News, Phase, Restart, Spec,
 
 use crate::config::Timeouts;
 
+const READY_PROBE_INTERVAL: Duration = Duration::from_secs(2);
+
 #[derive(Debug)]
 pub struct Supervisor<Id> {
     children: Vec<Child<Id>>,
     phase: Phase,
     timeouts: Timeouts,
     last_progress: Instant,
+    /// When the children that are ready are next probed: all together, so that an idle host wakes once.
+    round: Instant,
     hold: Option<Hold<Id>>,
     change: Option<Change<Id>>,
 }
@@ -38,7 +42,15 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     /// Each spec comes after those that it needs. The first deadline is `now`.
     pub fn new(specs: impl IntoIterator<Item = Spec<Id>>, timeouts: Timeouts, now: Instant) -> Self {
         let children = specs.into_iter().map(|spec| Child::new(spec, now)).collect();
-        Self { children, phase: Phase::Starting, timeouts, last_progress: now, hold: None, change: None }
+        Self {
+            children,
+            phase: Phase::Starting,
+            timeouts,
+            last_progress: now,
+            round: now,
+            hold: None,
+            change: None,
+        }
     }
 
     pub fn handle(&mut self, event: Event<Id>, now: Instant) -> Vec<Action<Id>> {
@@ -106,10 +118,13 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
 
     fn probed(&mut self, id: Id, health: Health, now: Instant, actions: &mut Vec<Action<Id>>) {
         let Some(child) = self.children.iter_mut().find(|child| child.spec.id == id) else { return };
+        if self.round <= now {
+            self.round = now + READY_PROBE_INTERVAL;
+        }
         let was_ever_ready = child.was_ever_ready;
         let has_progressed = self.phase != Phase::Stopping
             && !child.is_outdated
-            && child.probed(health, &self.timeouts, now, actions);
+            && child.probed(health, self.round, &self.timeouts, now, actions);
         // One that keeps crashing and coming back must not win time for ever.
         if has_progressed && (!was_ever_ready || self.change.as_ref().is_some_and(|change| change.awaits(id)))
         {

@@ -15,6 +15,8 @@ use crate::plan::overrides::split_url;
 use crate::plan::probe::{Check, Probe};
 
 const METRICS_PORT: NonZeroU16 = NonZeroU16::new(2381).unwrap();
+/// That etcd allows in an election timeout.
+const FEWEST_HEARTBEATS: u32 = 5;
 const MEMBER: &str = "localkube";
 const ONE_MEMBER: &str = "etcd runs as a single member, whose addresses follow from its listeners";
 
@@ -58,10 +60,12 @@ pub fn describe(draft: &mut Draft) -> Supervision {
         flags.fixed(&format!("{prefix}client-cert-auth"), true, "any local user could read every Secret");
     }
     // A lone member still waits out an election timeout before it leads, and has no peer to lose it to.
+    // But each heartbeat wakes it, so a short one costs CPU for as long as it runs.
     let args = &config.etcd.server.process.args;
     if !args.contains_key("heartbeat-interval") && !args.contains_key("election-timeout") {
-        flags.default("heartbeat-interval", 20);
-        flags.default("election-timeout", 100);
+        let heartbeat_ms = if config.throwaway.is_some() { 20 } else { 50 };
+        flags.default("heartbeat-interval", heartbeat_ms);
+        flags.default("election-timeout", FEWEST_HEARTBEATS * heartbeat_ms);
     }
     if config.throwaway.is_some() && flags.is_supported("unsafe-no-fsync") {
         flags.default("unsafe-no-fsync", true);
