@@ -19,12 +19,16 @@ class Row(NamedTuple):
 
 ROWS: list[Row] = [
     Row("first-pod", "fresh host to the first Ready pod", "s", "kubeadm", 0.33),
+    Row("first-pod-cpu", "CPU time that the host used for that", "s", "kubeadm", None),
+    Row("first-pod-daemon-cpu", "of that, the daemon's", "s", None, None),
     Row("reboot", "power-on to a Service answering", "s", "kubeadm", 0.5),
     Row("killed-apiserver", "SIGKILL of the apiserver to ready", "s", "kubeadm", 0.5),
-    Row("apiserver-listens", "of that, until its first answer", "s", "kubeadm", None),
+    Row("apiserver-spawned", "of that, until it is spawned again", "s", "kubeadm", None),
+    Row("apiserver-listens", "until its first answer", "s", "kubeadm", None),
     Row("bad-flag", "bad apiserver flag to the failure", "s", "kubeadm", 0.005),
     Row("idle-memory", "idle anonymous memory", "MiB", "kubeadm", 0.8),
     Row("apiserver-memory", "of that, the apiserver's", "MiB", "kubeadm", None),
+    Row("apiserver-live-heap", "its live heap, which Go lets double", "MiB", "kubeadm", None),
     Row("idle-cpu", "idle CPU", "% of a core", "kubeadm", 0.6),
     Row("throughput-1000", "API throughput, 1,000 objects", "requests/s", "kubeadm", 1),
     Row("p99-1000", "API p99, 1,000 objects", "ms", "kubeadm", 1),
