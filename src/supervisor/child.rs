@@ -177,7 +177,7 @@ impl<Id: Copy + PartialEq> Child<Id> {
             actions.push(Action::Tell(News::ChildUnready { id, reason: reason.clone() }));
         }
         run.condition = unready(self.ready_at, reason.clone());
-        run.probe_at = Some(now + unready_probe_interval(now - run.condition_since));
+        run.probe_at = Some(now + unready_probe_interval(now - run.condition_since, silent));
         run.silent_since = silent.then(|| run.silent_since.unwrap_or(now));
 
         let silent_for = run.silent_since.map(|since| now - since).unwrap_or_default();
@@ -252,6 +252,8 @@ fn unready<Id>(ready_at: Option<Instant>, reason: String) -> Condition<Id> {
 }
 
 /// Waiting adds about a hundredth to the time that a child takes, and a long wait costs little CPU.
-fn unready_probe_interval(waited: Duration) -> Duration {
-    (waited / 100).clamp(Duration::from_millis(20), Duration::from_secs(1))
+/// A refused connection costs the child nothing, but each answer takes time from its start.
+fn unready_probe_interval(waited: Duration, is_silent: bool) -> Duration {
+    let least = Duration::from_millis(if is_silent { 20 } else { 50 });
+    (waited / 100).clamp(least, Duration::from_secs(1))
 }

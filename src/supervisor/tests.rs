@@ -95,6 +95,25 @@ fn starts_in_order_and_side_by_side() {
     assert!(scene.send(Event::Probed("a", Health::Ready)).contains(&Tell(News::Started)));
 }
 
+#[test]
+fn ready_children_are_probed_together_and_none_later_than_in_two_seconds() {
+    let mut scene = Scene::new();
+    scene.send(Event::Tick);
+    let (began, all) = (scene.now, ["store", "api", "a", "b"]);
+    for id in all {
+        scene.ready(id);
+        scene.now += SECOND / 3;
+    }
+    for round in 1..=2 {
+        scene.now = began + round * 2 * SECOND;
+        assert_eq!(scene.supervisor.deadline(), Some(scene.now));
+        assert_eq!(scene.send(Event::Tick), all.map(Action::Probe));
+        for id in all {
+            scene.ready(id);
+        }
+    }
+}
+
 impl Scene {
     fn change(&mut self, replace: &[&'static str]) -> Vec<Action<&'static str>> {
         let specs = self.supervisor.children.iter().map(|child| child.spec.clone()).collect();

@@ -50,10 +50,12 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     } else {
         serving_certificate(draft, node)
     }
-    let kubeconfig = kubernetes::kubeconfig(draft, &format!("{NODE_PREFIX}{}", node.name), Some(NODES));
+    let user = format!("{NODE_PREFIX}{}", node.name);
+    let kubeconfig = kubernetes::kubeconfig(draft, &user, Some(NODES));
     let settings = configuration(draft, node, healthz.as_ref());
     let settings = draft.json_file("kubelet.json", &settings);
     draft.wanted.objects.push(api_binding());
+    draft.wanted.objects.extend(right_to_the_ca(&user));
     kubernetes::feature_gates(draft);
 
     // Flags outrank the file, so whatever is in the file is the user's to change with an arg.
@@ -129,12 +131,23 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
         .into_iter()
         .chain(config.has_own_runtime().then_some(Component::Containerd))
         .collect();
-    // Its rights are the Node authorizer's, which needs no role.
+    // To start, it needs only the Node authorizer, and no role.
     Supervision { needs, is_eager: true, listeners, false_alarms: &FALSE_ALARMS, ..draft.supervision(probe) }
 }
 
 pub fn api_binding() -> Value {
     rbac::binding("localkube:kubelet-api", "system:kubelet-api-admin", &[Subject::User(API_USER)])
+}
+
+/// Pods mount this ConfigMap, which holds only the CA's certificate. The Node authorizer may learn of a pod
+/// later than the kubelet does, and its refusal then holds the pod up for nearly two seconds.
+fn right_to_the_ca(user: &str) -> [Value; 2] {
+    const NAME: &str = "localkube:root-ca";
+    let rule = json!({
+        "apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["kube-root-ca.crt"],
+        "verbs": ["get", "list", "watch"],
+    });
+    [rbac::role(NAME, &[rule]), rbac::binding(NAME, NAME, &[Subject::User(user)])]
 }
 
 fn serving_certificate(draft: &mut Draft, node: &Node) {

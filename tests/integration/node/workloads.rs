@@ -13,8 +13,18 @@ fn workloads_run(suite: Suite, kubernetes: &str) {
     network(&host);
     kubectl_reaches_into_pods(&host);
     extensions(&host);
+    the_node_may_read_only_the_ca_where_it_has_no_pod(&host);
     assert_eq!(host.journal("-t localkube -p err"), "");
     assert!(!host.journal("-t containerd").contains("PullImage"));
+}
+
+fn the_node_may_read_only_the_ca_where_it_has_no_pod(host: &Host) {
+    let list =
+        "kubectl get configmaps -n kube-system -o name --as system:node:testhost --as-group system:nodes";
+    let named = |name| host.sh(&format!("{list} --field-selector metadata.name={name}"));
+    assert_eq!(named("kube-root-ca.crt").ok(), "configmap/kube-root-ca.crt");
+    assert_has(&named("extension-apiserver-authentication").fails(1), &["Forbidden"]);
+    assert_has(&host.sh(list).fails(1), &["Forbidden"]);
 }
 
 fn network(host: &Host) {
