@@ -41,7 +41,9 @@ ROWS: list[Row] = [
     Row("daemon-memory", "the daemon's resident memory", "MiB", None, 20),
     Row("daemon-memory-100", "the same, with 52 pods and 100 log lines a second", "MiB", None, 20),
     Row("daemon-cpu", "the daemon's CPU", "% of a core", None, 0.2),
-    Row("daemon-cpu-10", "the same, with 52 pods and 10 log lines a second", "% of a core", None, 0.2),
+    Row("idle-lines", "the log meanwhile", "lines/s", None, None),
+    Row("daemon-cpu-1", "its CPU with 52 pods and 1 more line a second", "% of a core", None, 0.2),
+    Row("daemon-cpu-10", "the same, with 10 lines a second", "% of a core", None, 0.2),
     Row("daemon-cpu-100", "the same, with 100 lines a second", "% of a core", None, None),
 ]
 

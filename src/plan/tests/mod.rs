@@ -104,6 +104,13 @@ fn the_default_plan() {
     assert!(plan.warnings.is_empty());
 }
 
+#[test]
+fn the_control_loops_run_on_one_thread_unless_told_otherwise() {
+    let plan = plan("scheduler.env.GOMAXPROCS = 4");
+    let threads = |component| child(&plan, component).env.get("GOMAXPROCS").map(|count| count.expose());
+    assert_eq!(Component::CONTROL_PLANE.map(threads), [None, None, Some("1"), Some("4")]);
+}
+
 proptest! {
     #![proptest_config(crate::seeded(128))]
 
