@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use prost::Message;
@@ -58,15 +59,21 @@ impl Container {
     }
 }
 
-pub struct Runtime(Channel);
+pub struct Runtime {
+    channel: Channel,
+    socket: PathBuf,
+    inode: u64,
+}
 
 impl Runtime {
     pub async fn connect(socket: &Path) -> io::Result<Self> {
-        Channel::over(UnixStream::connect(socket).await?).await.map(Self)
+        let channel = Channel::over(UnixStream::connect(socket).await?).await?;
+        Ok(Self { channel, socket: socket.to_owned(), inode: fs_err::metadata(socket)?.ino() })
     }
 
-    pub fn is_connected(&self) -> bool {
-        self.0.is_open()
+    /// A connection outlives its socket's name, without which no other client gets through.
+    pub fn is_reachable(&self) -> bool {
+        self.channel.is_open() && self.socket.metadata().is_ok_and(|now| now.ino() == self.inode)
     }
 
     pub async fn ping(&self) -> io::Result<()> {
@@ -114,6 +121,6 @@ impl Runtime {
     }
 
     async fn call<Reply: Message + Default>(&self, method: &str, request: impl Message) -> io::Result<Reply> {
-        self.0.call(&format!("runtime.v1.{method}"), request).await
+        self.channel.call(&format!("runtime.v1.{method}"), request).await
     }
 }

@@ -15,7 +15,7 @@ use crate::state::{CONTAINERD_SOCKET, files};
 pub async fn keep_sandbox_image(importer: Importer, reporter: Reporter) -> Failure {
     loop {
         let runtime = await_runtime().await;
-        while runtime.is_connected() {
+        while runtime.is_reachable() {
             importer.sandbox_image(&runtime).await?;
             reporter.set(Vec::new());
             beat::wait(Duration::from_secs(5)).await;

@@ -122,7 +122,7 @@ async fn ask(check: &Check, Links { client, runtime }: &mut Links, spawned: Syst
         Check::Cri(socket) => {
             // Taken out, so that a call that fails or is given up takes its connection with it.
             let connected = match runtime.take() {
-                Some(kept) if kept.is_connected() => kept,
+                Some(kept) if kept.is_reachable() => kept,
                 _ => Runtime::connect(socket).await?,
             };
             let answer = connected.ping().await;

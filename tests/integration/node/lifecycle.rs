@@ -64,6 +64,21 @@ fn pods_get_their_grace_even_when_containerd_cannot_give_it() {
 
 #[test]
 #[ignore = "part of the full suite"]
+fn a_containerd_that_has_lost_its_socket_is_replaced_and_still_gets_the_sandbox_image_back() {
+    let host = Host::node(Suite::Trixie, NEWEST);
+    host.configure("supervisor.hang-timeout = \"5s\"");
+    host.sh("systemctl start localkube; rm /run/localkube/containerd.sock").ok();
+    host.await_output(
+        "localkube status --json | jq -c '[.state, .components.containerd.restarts]'",
+        r#"["ready",1]"#,
+    );
+    let ctr = "ctr -a /run/localkube/containerd.sock -n k8s.io images";
+    host.sh(&format!("{ctr} rm $({ctr} ls -q)")).ok();
+    host.await_output(&format!("{ctr} ls -q"), "localkube/pause");
+}
+
+#[test]
+#[ignore = "part of the full suite"]
 fn without_systemd_an_interrupt_stops_the_pods_and_reset_finds_everything() {
     let host = Host::node(Suite::Trixie, NEWEST);
     host.sh(
