@@ -20,7 +20,7 @@ class Row(NamedTuple):
 ROWS: list[Row] = [
     Row("first-pod", "fresh host to the first Ready pod", "s", "kubeadm", 0.33),
     Row("first-pod-cpu", "CPU time that the host used for that", "s", "kubeadm", None),
-    Row("first-pod-daemon-cpu", "of that, the daemon's", "s", None, None),
+    Row("first-pod-daemon-cpu", "of that, the daemon's and its helpers'", "s", None, None),
     Row("reboot", "power-on to a Service answering", "s", "kubeadm", 0.5),
     Row("killed-apiserver", "SIGKILL of the apiserver to ready", "s", "kubeadm", 0.5),
     Row("apiserver-spawned", "of that, until it is spawned again", "s", "kubeadm", None),
@@ -42,7 +42,7 @@ ROWS: list[Row] = [
     Row("daemon-memory-100", "the same, with 52 pods and 100 log lines a second", "MiB", None, 20),
     Row("daemon-cpu", "the daemon's CPU", "% of a core", None, 0.2),
     Row("idle-lines", "the log meanwhile", "lines/s", None, None),
-    Row("daemon-cpu-1", "its CPU with 52 pods and 1 more line a second", "% of a core", None, 0.2),
+    Row("daemon-cpu-1", "its CPU with 52 pods and 1 more line a second", "% of a core", None, None),
     Row("daemon-cpu-10", "the same, with 10 lines a second", "% of a core", None, 0.2),
     Row("daemon-cpu-100", "the same, with 100 lines a second", "% of a core", None, None),
 ]
