@@ -30,8 +30,7 @@ pub fn of(
                 .flat_map(|runtime| runtime.proxy_variables.clone()),
         );
     }
-    // Their request rates are limited to far less than a core can make, and with more threads Go wakes
-    // a spare one for each of their many timers.
+    // With more threads, Go wakes a spare one for each of their many timers.
     if [Component::ControllerManager, Component::Scheduler].contains(&component) {
         env.insert("GOMAXPROCS".to_owned(), Secret::new("1".to_owned()));
     }

@@ -25,7 +25,7 @@ pub struct Supervisor<Id> {
     phase: Phase,
     timeouts: Timeouts,
     last_progress: Instant,
-    /// When the children that are ready are next probed: all together, so that an idle host wakes once.
+    /// When the children that are ready are next probed: all together, which spares an idle host wake-ups.
     round: Instant,
     hold: Option<Hold<Id>>,
     change: Option<Change<Id>>,

@@ -114,6 +114,19 @@ fn ready_children_are_probed_together_and_none_later_than_in_two_seconds() {
     }
 }
 
+#[test]
+fn a_starting_child_is_asked_less_often_once_it_answers_and_as_it_takes_longer() {
+    let mut scene = Scene::new();
+    scene.send(Event::Tick);
+    let (silent, unready) = (Health::Silent("not listening".to_owned()), Health::Unready("busy".to_owned()));
+    for (passed, health, pause) in [(0, silent, 20), (0, unready.clone(), 50), (10, unready, 100)] {
+        scene.now += passed * SECOND;
+        scene.send(Event::Tick);
+        scene.send(Event::Probed("store", health));
+        assert_eq!(scene.supervisor.deadline(), Some(scene.now + Duration::from_millis(pause)));
+    }
+}
+
 impl Scene {
     fn change(&mut self, replace: &[&'static str]) -> Vec<Action<&'static str>> {
         let specs = self.supervisor.children.iter().map(|child| child.spec.clone()).collect();

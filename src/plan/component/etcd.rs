@@ -15,7 +15,7 @@ use crate::plan::overrides::split_url;
 use crate::plan::probe::{Check, Probe};
 
 const METRICS_PORT: NonZeroU16 = NonZeroU16::new(2381).unwrap();
-/// That etcd allows in an election timeout.
+/// etcd refuses an election timeout of fewer heartbeats.
 const FEWEST_HEARTBEATS: u32 = 5;
 const MEMBER: &str = "localkube";
 const ONE_MEMBER: &str = "etcd runs as a single member, whose addresses follow from its listeners";

@@ -111,6 +111,17 @@ fn the_control_loops_run_on_one_thread_unless_told_otherwise() {
     assert_eq!(Component::CONTROL_PLANE.map(threads), [None, None, Some("1"), Some("4")]);
 }
 
+#[test]
+fn either_of_etcds_timings_replaces_both_defaults() {
+    let timings = |text| {
+        let plan = plan(text);
+        ["heartbeat-interval", "election-timeout"].map(|name| flag(&plan, Component::Etcd, name).concat())
+    };
+    assert_eq!(timings(""), ["50", "250"]);
+    assert_eq!(timings("etcd.args.heartbeat-interval = 150"), ["150", ""]);
+    assert_eq!(timings("etcd.args.election-timeout = 2000"), ["", "2000"]);
+}
+
 proptest! {
     #![proptest_config(crate::seeded(128))]
 
