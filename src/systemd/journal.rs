@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
 
 use tracing::{Dispatch, Level, event};
 use tracing_journald::{Priority, PriorityMappings};
@@ -52,4 +55,23 @@ impl Journal {
         });
         Ok(())
     }
+
+    /// Blocks until journald has dealt with every line so far. It looks up a line's unit when it reads
+    /// the line, so one whose sender has exited by then is missing from `journalctl -u`.
+    pub fn await_reading(&self) -> io::Result<()> {
+        // journald reads in order, and discards an empty message.
+        let marker = UnixDatagram::unbound()?;
+        marker.send_to(&[], "/run/systemd/journal/socket")?;
+        while has_unread_messages(&marker)? {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+}
+
+fn has_unread_messages(sender: &UnixDatagram) -> io::Result<bool> {
+    let mut queued: libc::c_int = 0;
+    // SAFETY: the descriptor is open, and this request writes one int to the pointer.
+    nix::errno::Errno::result(unsafe { libc::ioctl(sender.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) })?;
+    Ok(queued > 0)
 }

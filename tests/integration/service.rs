@@ -65,6 +65,16 @@ fn a_bad_setting_fails_the_start_once(suite: Suite) {
         assert_has(&host.journal("-u localkube -p err"), &[cause]);
     }
     assert_has(&host.journal("-t kube-apiserver -p err"), &["invalid audit log mode 777"]);
+
+    // A journal that is behind must still learn whose last words these are.
+    host.configure("[apiserver]\nadress = 1");
+    host.sh("systemctl kill -s STOP systemd-journald; systemctl start --no-block localkube
+        timeout 60 sh -c 'until systemctl show -p StatusText localkube | grep -q adress; do :; done' || true
+        systemctl kill -s CONT systemd-journald")
+        .ok();
+    wait_until("the start has failed", || host.property("ActiveState") == "failed");
+    assert_has(&host.journal("-u localkube -p err"), &["did you mean `address`?"]);
+
     host.sh("rm /etc/localkube.toml.d/*; : >/etc/localkube.toml; systemctl start localkube").ok();
 }
 

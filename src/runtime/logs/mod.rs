@@ -74,7 +74,7 @@ impl Log {
             for message in messages {
                 match message {
                     Message::Write(record) => output.write(&record),
-                    Message::Flush(done) => drop(done),
+                    Message::Flush(_done) => output.flush(),
                 }
             }
         })?;

@@ -43,6 +43,11 @@ impl Output {
             let _ = anstream::stderr().write_all(terminal_line(record).as_bytes());
         }
     }
+
+    pub fn flush(&self) {
+        // A journal that cannot be reached has no lines to wait for.
+        let _ = self.journal.as_ref().map(Journal::await_reading);
+    }
 }
 
 fn terminal_line(Record { source, level, time, text, .. }: &Record) -> String {
