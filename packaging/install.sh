@@ -194,10 +194,15 @@ fi
 if [[ -z $components && ! -f $work/etcdctl ]] && ! $worker && ! is_present etcdutl && ! is_present etcdctl; then
   get any etcdctl || say "continuing without etcdctl, which a restore needs"
 fi
+# A plain `fetch` would also replace the components that this host has.
+fetch_only() {
+  [[ -d $work/optional ]] || "$binary" fetch --config /dev/null --to "$work/optional" >&2 || return
+  cp "$work/optional/$1" "$work"
+}
 # optional PROGRAM USER: a cluster starts without these too.
 optional() {
   if [[ -z $components ]] && $has_systemd && ! is_present "$1"; then
-    if [[ -z $why_not_upstream ]] && can_reach_upstream; then fetch >&2; else has micromamba && get any "$1"; fi ||
+    if [[ -z $why_not_upstream ]] && can_reach_upstream; then fetch_only "$1"; else has micromamba && get any "$1"; fi ||
       say "continuing without $1, which $2 needs; \`localkube fetch\` gets it"
   fi
 }
@@ -222,7 +227,10 @@ if ! $has_systemd; then
   exec "$installed" run --role control-plane --quiet
 fi
 
-"${as_owner[@]}" "$installed" install >/dev/null
+# Where a start follows at once, this would cost more time than it saves.
+for_image=()
+$start || $worker || [[ -e /var/lib/localkube/etcd ]] || for_image=(--for-image)
+"${as_owner[@]}" "$installed" install "${for_image[@]}" >/dev/null
 $start || exit 0
 if $worker && ! systemctl is-active --quiet localkube; then
   say "done; run 'localkube token' on a server, and run the command that it prints here"

@@ -10,15 +10,19 @@ use crate::commands::install;
 use crate::config::{Flags, Sources};
 use crate::host::{self, user};
 use crate::runner::block_on;
+use crate::testenv;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Only put the files below this folder, as for a package
     #[arg(long, value_name = "DIR")]
     destdir: Option<PathBuf>,
+    /// Also spend a few seconds now to make a later first start faster
+    #[arg(long, conflicts_with = "destdir")]
+    for_image: bool,
 }
 
-pub fn run(Options { destdir }: Options, command: clap::Command) -> Result<ExitCode, Error> {
+pub fn run(Options { destdir, for_image }: Options, command: clap::Command) -> Result<ExitCode, Error> {
     if let Some(root) = destdir {
         install::write_files(&std::path::absolute(root)?, command)?;
         return Ok(ExitCode::SUCCESS);
@@ -42,6 +46,12 @@ pub fn run(Options { destdir }: Options, command: clap::Command) -> Result<ExitC
     block_on(async {
         if let Ok(loaded) = Sources::read(&Flags::default()).load() {
             host::programs::warm_cache(&loaded.config).await;
+            if for_image && let Err(error) = testenv::cache_seeds(&loaded.config.base).await {
+                let warning = Diagnostic::warning(
+                    "cannot cache the built-in roles, so the first start takes a moment longer",
+                );
+                print::diagnostics(&[warning.note(error.summary())]);
+            }
         }
         install::service::enable().await
     })?;

@@ -8,7 +8,8 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
 use crate::commands::join;
 use crate::commands::leave::Departure;
-use crate::config::{DnsName, Flags, Sources, parse_duration};
+use crate::commands::reset::{has_cluster, reject_user_mounts};
+use crate::config::{Base, DnsName, Flags, Sources, parse_duration};
 use crate::controllers;
 use crate::host::volumes;
 use crate::runner::block_on;
@@ -58,10 +59,18 @@ pub fn run(flags: &Flags, Options { yes, drain }: Options) -> Result<ExitCode, E
     let Some(name) =
         server.map(|member| &member.name).or(stored.worker.as_ref().and(stored.node_name.as_ref()))
     else {
+        // After `reset`, the next start would join again.
+        if !stored.has_data() && join::drop_in(&Sources::read(flags))?.exists() {
+            forget_cluster(flags, &base)?;
+            return print::text("this host will not join again, and its service is disabled\n");
+        }
         let diagnostic = Diagnostic::error("this host is neither a worker nor one of several servers");
         return Err(Error::Failed(diagnostic.help("to delete a cluster, run `localkube reset`")));
     };
-    let has_volumes = volumes::volume_names(&layout.volumes()).next().is_some();
+    reject_user_mounts(&base)?;
+    let has_volumes = [layout.volumes(), volumes::last_used(&layout)]
+        .iter()
+        .any(|folder| folder.starts_with(layout.root()) && volumes::volume_names(folder).next().is_some());
     let has_backups = layout.backups().read_dir().is_ok_and(|mut entries| entries.next().is_some());
     if !yes && (has_volumes || has_backups) {
         print::confirm(&format!(
@@ -91,15 +100,22 @@ pub fn run(flags: &Flags, Options { yes, drain }: Options) -> Result<ExitCode, E
             return Err(error.with_note(&format!("this host has not left; {flags} deletes its data anyway")));
         }
     };
+    forget_cluster(flags, &base)?;
+    print::text(&format!("{name} has left its cluster, and its service is disabled{rest}\n"))
+}
+
+/// Deletes this host's part, and the setting that would make it join again.
+fn forget_cluster(flags: &Flags, base: &Base) -> Result<(), Error> {
     let _ignored_signals = IgnoredSignals::begin()?;
     // First, or the next boot would create a cluster.
     block_on(async {
-        let Some(service) = setup::service_of(&base).await else { return Ok(()) };
+        let Some(service) = setup::service_of(base).await else { return Ok(()) };
         service.set_enabled(SERVICE, false).await.map_err(Error::failed)
     })?;
-    reset::remove_cluster(flags, &base, true)?;
-    files::remove_if_present(&join::drop_in(&Sources::read(flags))?)?;
-    print::text(&format!("{name} has left its cluster, and its service is disabled{rest}\n"))
+    if has_cluster(&Layout::of(base)).map_err(|error| error.explain(&base.state_dir.origin))? {
+        reset::remove_cluster(flags, base, true)?;
+    }
+    Ok(files::remove_if_present(&join::drop_in(&Sources::read(flags))?)?)
 }
 
 pub fn remove(flags: &Flags, RemoveOptions { name, drain }: RemoveOptions) -> Result<ExitCode, Error> {

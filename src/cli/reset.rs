@@ -31,12 +31,7 @@ pub fn run(flags: &Flags, Options { yes, keep_data }: Options) -> Result<ExitCod
     let stored = Stored::read(&Layout::of(&base)).unwrap_or_default();
     let volumes = volumes::last_used(&Layout::of(&base));
     let kind = if stored.worker.is_some() { "worker" } else { "cluster" };
-    if let Some(others) = stored.other_servers() {
-        let warning = Diagnostic::warning(format!(
-            "the other servers ({others}) may count on this one for their quorum"
-        ));
-        print::diagnostics(&[warning.help("`localkube leave` takes this server out first")]);
-    }
+    warn_of_quorum(&stored);
     if !yes && !keep_data {
         print::confirm(&format!(
             "This stops the {kind} and deletes {folder}, with the volumes, keys and backups in that folder.\n"
@@ -58,6 +53,15 @@ pub fn run(flags: &Flags, Options { yes, keep_data }: Options) -> Result<ExitCod
     };
     let kept = volumes.exists().then(|| format!("the volumes in {} were kept\n", volumes.display()));
     print::text(&format!("deleted the {kind} in {folder}{rest}\n{}", kept.unwrap_or_default()))
+}
+
+pub fn warn_of_quorum(stored: &Stored) {
+    if let Some(others) = stored.other_servers() {
+        let warning = Diagnostic::warning(format!(
+            "the other servers ({others}) may count on this one for their quorum"
+        ));
+        print::diagnostics(&[warning.help("`localkube leave` takes this server out first")]);
+    }
 }
 
 pub fn remove_cluster(flags: &Flags, base: &Base, with_data: bool) -> Result<(), Error> {

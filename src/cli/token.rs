@@ -1,6 +1,6 @@
 //! `localkube token`
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -120,7 +120,11 @@ async fn require_wireguard(base: &Base) -> Result<(), Error> {
 }
 
 fn accept_servers(layout: &Layout) -> Result<(), Error> {
-    match control::ask_to_accept_servers(layout)?.map(|reply| reply.failure) {
+    let reply = control::ask_to_accept_servers(layout).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => Error::Failed(Diagnostic::error(error).help("use sudo")),
+        _ => error.into(),
+    })?;
+    match reply.map(|reply| reply.failure) {
         Some(None) => Ok(()),
         Some(Some(failure)) => Err(Error::failed(failure.summary)),
         None => Err(Error::Failed(

@@ -12,7 +12,7 @@ use crate::config::Flags;
 use crate::host::user;
 use crate::pki::GROUP;
 use crate::runner::block_on;
-use crate::state::Layout;
+use crate::state::{Layout, Stored};
 use crate::systemd::stopped_service::IgnoredSignals;
 
 #[derive(clap::Args)]
@@ -49,6 +49,7 @@ pub fn run(flags: &Flags, Options { yes, purge }: Options) -> Result<ExitCode, E
         found => found.map_err(|error| error.explain(&base.state_dir.origin))?,
     };
     let paths = uninstall::paths(purge)?;
+    reset::warn_of_quorum(&Stored::read(&Layout::of(&base)).unwrap_or_default());
     if !yes {
         let list = as_lines(paths.iter().map(PathBuf::as_path));
         let data = match (has_cluster, purge) {

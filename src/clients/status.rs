@@ -25,6 +25,8 @@ pub struct Status {
     pub problems: Vec<String>,
     /// Warnings about the running configuration.
     pub warnings: Vec<String>,
+    /// Those of the `warnings` that come from background tasks.
+    pub task_warnings: Vec<String>,
     /// Whether the configuration files differ from the running configuration.
     pub files_differ: bool,
     pub reload_error: Option<String>,

@@ -83,6 +83,12 @@ impl<Report: Fn(String)> Departure<Report> {
         let read = tokio::time::timeout(DELETION_TIMEOUT, Record::read(client)).await;
         let record = read.unwrap_or(Err(ApiError::Timeout(DELETION_TIMEOUT))).map_err(failed)?;
         if let Some(server) = record.servers.get(name) {
+            // Without the daemon's keys, every server would seem to be down.
+            fs_err::read_dir(layout.generated()).map_err(|error| {
+                Error::Failed(
+                    Diagnostic::error(format!("cannot remove the server {name}: {error}")).help("use sudo"),
+                )
+            })?;
             let peers = Peers(layout.clone());
             let is_up = !peers.ready([server]).await.is_empty();
             Removal::check(&peers, &record, server).await?;

@@ -7,4 +7,5 @@ pub mod join;
 pub mod leave;
 pub mod merge_kubeconfig;
 pub mod migrate_network;
+pub mod recover;
 pub mod reset;

@@ -54,7 +54,7 @@ pub async fn clear_host(
 /// Can be run again after a failure, because the `format` file and the lock are deleted last.
 pub async fn reset(base: &Base, external_runtime: Option<&Path>, is_the_service: bool) -> Result<(), Error> {
     let layout = Layout::new(&fs_err::canonicalize(&base.state_dir.value)?);
-    reject_user_mounts(&layout)?;
+    reject_user_mounts(base)?;
     let state = clear_host(base, external_runtime, is_the_service).await?;
     for entry in fs_err::read_dir(layout.root())? {
         let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
@@ -73,7 +73,8 @@ pub async fn reset(base: &Base, external_runtime: Option<&Path>, is_the_service:
 }
 
 /// A reset must not empty the user's mounts, and their data would be unreadable without the keys.
-fn reject_user_mounts(layout: &Layout) -> Result<(), Error> {
+pub fn reject_user_mounts(base: &Base) -> Result<(), Error> {
+    let layout = Layout::new(&fs_err::canonicalize(&base.state_dir.value)?);
     let is_ours = |point: &Path| {
         [layout.kubelet_data(), layout.containerd_data()]
             .iter()

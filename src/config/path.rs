@@ -47,6 +47,11 @@ impl FromValue for PathBuf {
         };
         std::path::absolute(base.unwrap_or(Path::new("")).join(text)).map_err(|error| error.to_string())
     }
+
+    /// So that the value means the same in another file, such as that of a test's node or pool.
+    fn canonical(&self) -> Option<Value> {
+        self.to_str().map(Value::from)
+    }
 }
 
 #[cfg(test)]

@@ -190,6 +190,11 @@ impl Config {
         self.has_own_runtime() && self.network.cni.value
     }
 
+    /// Whether localkube's settings decide the size of the nodes' pod CIDRs.
+    pub fn divides_pod_range(&self) -> bool {
+        self.has_own_network() || (!self.has_node() && self.accepts_workers())
+    }
+
     /// A host has one tunnel, so a server without a node gets it only if it is the system's own.
     pub fn may_have_tunnel(&self) -> bool {
         self.has_own_network()

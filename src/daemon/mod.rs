@@ -5,6 +5,7 @@ mod cluster_sync;
 pub mod data_check;
 pub mod handover;
 mod reload;
+mod seeding;
 mod start;
 pub mod task_registry;
 mod upgrade;

@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
+use futures_util::FutureExt;
+
 use super::handover::give::OwnBinary;
 use super::handover::record::Record;
 use super::handover::take;
-use super::{PlanWithInputs, Reader, data_check};
+use super::{PlanWithInputs, Reader, data_check, seeding};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::{Error, refuse_errors};
 use crate::config::{Config, Loaded, Sources};
@@ -58,7 +60,7 @@ pub async fn run(
 
     state.record_failure(None);
     let run_cluster = async {
-        let ((plan, facts), beginning) = match &record {
+        let ((mut plan, facts), beginning) = match &record {
             Some(record) => {
                 announce::set_ranks(record.announced.clone()).await;
                 (
@@ -73,10 +75,12 @@ pub async fn run(
                 () = signals.stop() => return Ok(()),
             },
         };
-        let (plan, reconciler_log) = (Rc::new(plan), log.new_handle());
+        let seeds = seeding::prepare(&loaded.config, &mut plan);
+        let (plan, mut reconciler_log) = (Rc::new(plan), log.new_handle());
         let caller_task = async |mut handle: RunnerHandle| {
             let trial = async {
-                trial::try_api_clients(&sources, &facts, &plan).await?;
+                let seeding = seeding::write(seeds, &plan, &mut reconciler_log).map(Ok);
+                tokio::try_join!(seeding, trial::try_api_clients(&sources, &facts, &plan))?;
                 std::future::pending().await
             };
             tokio::select! {

@@ -10,6 +10,7 @@ pub mod maintenance;
 pub mod members;
 mod objects;
 pub mod record;
+pub mod seeds;
 pub mod snapshot;
 mod space;
 pub mod version;

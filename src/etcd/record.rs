@@ -57,16 +57,7 @@ pub fn read(layout: &Layout) -> Result<Stored, StateError> {
             stored.service_cidr = cluster_settings.service_cidr.iter().collect();
         }
         stored.versions.kubernetes = Some(kubernetes);
-        if let Some(node) = cluster_settings.server_node {
-            let node_cidr_in = |range: IpNet| node.pod_cidrs.iter().find(|cidr| range.contains(*cidr));
-            stored.node_prefixes = cluster_settings
-                .pod_cidr
-                .iter()
-                .filter_map(|range| Some((range, node_cidr_in(range)?.prefix_len())))
-                .collect();
-            (stored.pod_cidr, stored.node_name) =
-                (cluster_settings.pod_cidr.iter().collect(), Some(node.name));
-        }
+        stored.adopt_node(&cluster_settings);
     }
     Ok(stored)
 }

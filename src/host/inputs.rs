@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::folder::Stamp;
 use crate::base::component::Component;
 use crate::base::digest;
@@ -16,8 +18,9 @@ const MAX_ENTRIES: usize = 4096;
 const MAX_DIGEST_BYTES: u64 = 1 << 20;
 
 /// One version of a file that a component reads.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
+    #[serde(flatten)]
     pub stamp: Stamp,
     /// `cp -p`, rsync and Nix can change a file and keep its size and date.
     pub digest: Option<String>,
@@ -31,16 +34,23 @@ impl Input {
     }
 }
 
+/// Whether this flag may name a file or a folder that the component reads.
+pub fn is_input(flag: &str) -> bool {
+    ["file", "config", "config-dir"].iter().any(|end| flag.ends_with(end))
+        && !["log-file", "lock-file"].contains(&flag)
+}
+
 pub fn stamps(component: Component, config: &Config) -> Vec<Input> {
-    let is_input = |flag: &str| {
-        ["file", "config", "config-dir"].iter().any(|end| flag.ends_with(end))
-            && !["log-file", "lock-file"].contains(&flag)
-    };
     let (state_dir, layout) = (&config.base.state_dir.value, Layout::of(&config.base));
     let args = config.process(component).args.iter().filter(|(flag, _)| is_input(flag.as_str()));
     let values = args.flat_map(|(_, arg)| &arg.value.0).filter(|value| !value.is_empty());
+    let etcd_ca = config
+        .external_etcd()
+        .filter(|_| component == Component::ApiServer)
+        .and_then(|etcd| etcd.ca_file.as_ref());
     values
         .map(|value| state_dir.join(value))
+        .chain(etcd_ca.map(|file| file.value.clone()))
         .flat_map(|path| if path.is_dir() { config_files_below(&path) } else { vec![path] })
         .filter(|file| {
             file.is_file() && !file.starts_with(layout.generated()) && !file.starts_with(layout.pki())

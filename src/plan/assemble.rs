@@ -56,8 +56,12 @@ impl Plan {
             let supervision = component::describe(&mut draft);
             if let Some(mut child) = supervision.map(|supervision| draft.finish(supervision)) {
                 let needed = children.iter().filter(|earlier| child.needs.contains(&earlier.component));
-                child.noise.echoes =
-                    needed.filter_map(|needed| needed.probe.connection_error_text()).collect();
+                let socket =
+                    cluster.topology.etcd_socket().filter(|_| child.needs.contains(&Component::Etcd));
+                child.noise.echoes = needed
+                    .filter_map(|needed| needed.probe.connection_error_text())
+                    .chain(socket.map(|socket| socket.connection_error_text()))
+                    .collect();
                 children.push(child);
             }
         }
@@ -84,7 +88,7 @@ impl Plan {
             versions: versions::of(&children),
             backed_up_for: None,
             has_external_etcd: matches!(cluster.topology.datastore(), Some(Datastore::External(_))),
-            ..cluster.to_store(stored)
+            ..cluster.to_store(config, stored)
         };
         let given_ca = identity::given_ca(config).map_err(|problem| problems.push(problem)).ok().flatten();
         let given_ca = given_ca.filter(|_| !cluster.topology.is_worker());

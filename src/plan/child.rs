@@ -15,6 +15,7 @@ use crate::config::minikube::go_bool;
 use crate::config::{Limits, Secret};
 use crate::host::PinnedBinary;
 use crate::host::inputs::Input;
+use crate::supervisor::Progress;
 
 #[derive(Clone, Debug)]
 pub struct Child {
@@ -26,8 +27,8 @@ pub struct Child {
     pub env: BTreeMap<String, Secret>,
     pub limits: Limits,
     pub needs: Vec<Component>,
-    /// The child can start as soon as its dependencies accept requests, before they are ready.
-    pub is_eager: bool,
+    /// How far the dependencies must have come before the first process starts.
+    pub first_needs: Progress,
     pub listeners: Vec<Listener>,
     pub probe: Probe,
     /// Between SIGTERM and SIGKILL.

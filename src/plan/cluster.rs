@@ -161,7 +161,7 @@ impl Cluster {
             shared::add_servers(&mut shared, config, member, own, node.as_ref());
         }
         let topology =
-            Topology::Server { datastore: Datastore::resolve(config, &layout, etcd), node, member };
+            Topology::Server { datastore: Datastore::resolve(config, facts, &layout, etcd), node, member };
         Some(Self {
             balancer: Balancer::resolve(&topology, &api.tls, &layout, facts),
             tunnel_end,
@@ -193,21 +193,26 @@ impl Cluster {
         }
     }
 
-    pub(super) fn to_store(&self, before: &Stored) -> Stored {
+    pub(super) fn to_store(&self, config: &Config, before: &Stored) -> Stored {
         let service_cidr = self.network.services.value.iter().collect();
         let server = self.topology.server_membership().cloned();
         let tunnel = (!self.topology.is_worker()).then_some(self.shared.tunnel);
+        let (pod_cidr, node_prefixes) =
+            (self.network.pods.value.iter().collect(), self.network.pod_cidr_sizes.to_record.clone());
         match self.topology.node() {
             Some(node) => Stored {
                 service_cidr,
-                pod_cidr: self.network.pods.value.iter().collect(),
-                node_prefixes: self.network.pod_cidr_sizes.to_record.clone(),
+                pod_cidr,
+                node_prefixes,
                 node_name: Some(node.name.clone()),
                 worker: self.topology.membership().cloned(),
                 server,
                 tunnel,
                 ..Stored::default()
             },
+            None if config.divides_pod_range() => {
+                Stored { service_cidr, pod_cidr, node_prefixes, server, tunnel, ..before.clone() }
+            }
             None => Stored { service_cidr, server, tunnel, ..before.clone() },
         }
     }

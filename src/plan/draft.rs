@@ -22,6 +22,7 @@ use crate::base::origin::Origin;
 use crate::config::{Config, Secret};
 use crate::host::{Facts, Program};
 use crate::state::KeyPairPaths;
+use crate::supervisor::Progress;
 
 /// What the plan gathers from all the components.
 #[derive(Debug, Default)]
@@ -85,7 +86,7 @@ pub struct Draft<'a> {
 /// How a component is started, probed and stopped.
 pub struct Supervision {
     pub needs: Vec<Component>,
-    pub is_eager: bool,
+    pub first_needs: Progress,
     pub listeners: Vec<Listener>,
     pub probe: Probe,
     pub stop_timeout: Duration,
@@ -96,6 +97,11 @@ pub struct Supervision {
 impl Draft<'_> {
     pub fn is_at_least(&self, major: u64, minor: u64) -> bool {
         self.program.version >= Version::new(major, minor, 0)
+    }
+
+    /// For a client of the API that needs its role to start.
+    pub fn api_with_roles(&self) -> Progress {
+        if self.roles_exist { Progress::Serving } else { Progress::Ready }
     }
 
     pub fn require_version(&mut self, major: u64, minor: u64) {
@@ -161,7 +167,7 @@ impl Draft<'_> {
     pub fn supervision(&self, probe: Probe) -> Supervision {
         Supervision {
             needs: Vec::new(),
-            is_eager: false,
+            first_needs: Progress::Ready,
             listeners: Vec::new(),
             probe,
             stop_timeout: self.config.timeouts.stop,
@@ -179,8 +185,15 @@ impl Draft<'_> {
     }
 
     pub fn finish(mut self, supervision: Supervision) -> Child {
-        let Supervision { mut needs, is_eager, listeners, probe, stop_timeout, false_alarms, unprivileged } =
-            supervision;
+        let Supervision {
+            mut needs,
+            first_needs,
+            listeners,
+            probe,
+            stop_timeout,
+            false_alarms,
+            unprivileged,
+        } = supervision;
         needs.retain(|needed| self.facts.programs.contains_key(needed));
         let process = self.config.process(self.component);
         for (name, arg) in &process.args {
@@ -198,7 +211,7 @@ impl Draft<'_> {
             env: environment::of(self.component, process, self.cluster, self.facts),
             limits: process.limits.clone(),
             needs,
-            is_eager,
+            first_needs,
             listeners,
             probe,
             stop_timeout,

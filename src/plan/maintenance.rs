@@ -17,7 +17,7 @@ impl Plan {
             |minor| facts.programs.get(&Component::ApiServer).is_some_and(|api| api.version.minor >= minor);
         admission.extend(is_since(26).then_some("ValidatingAdmissionPolicy"));
         admission.extend(is_since(32).then_some("MutatingAdmissionPolicy"));
-        let sources = sources.with([
+        let mut sources = sources.with([
             ("", "role", "control-plane".into()),
             ("daemon", "port", Value::Integer(0)),
             ("backup", "enabled", Value::Boolean(false)),
@@ -30,6 +30,8 @@ impl Plan {
             ("apiserver.args", "enable-admission-plugins", "".into()),
             ("apiserver.args", "disable-admission-plugins", admission.join(",").as_str().into()),
         ]);
+        let virtual_ip = sources.load()?.config.apiserver.virtual_ip;
+        sources.remove(virtual_ip.iter().map(|set| &set.origin));
         let mut plan = Self::new(&sources.load()?.config, &facts, stored)?;
         // The user's kubeconfig keeps the real listener, and a shell has no cgroup to limit anything with.
         plan.kubeconfigs.clear();

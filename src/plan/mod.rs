@@ -11,6 +11,7 @@ mod component;
 mod diff;
 mod draft;
 mod environment;
+mod etcd_socket;
 mod fake_nodes;
 mod flags;
 mod gates;
@@ -144,12 +145,7 @@ impl Plan {
     }
 
     pub fn disk_reserve(&self) -> Reserve {
-        let Some(kubelet) = self.child(Component::Kubelet) else { return Reserve::default() };
-        let value = |flag: &str| {
-            let setting = kubelet.user_settings.iter().find(|setting| setting.name == flag);
-            setting.map(|setting| setting.values.join(","))
-        };
-        Reserve::for_kubelet(&self.cluster.layout, Reserve::FLAGS.map(value))
+        self.task_settings.backups.reserve.clone()
     }
 
     pub fn child(&self, component: Component) -> Option<&Child> {

@@ -33,14 +33,20 @@ impl PodCidrSizes {
     ) -> Self {
         let (mut cidrs, max_pods) = (Self::default(), max_pods(config));
         for range in pods.value.iter() {
-            let given = given_prefix(config, pods, range, overrides);
             let is_recorded = stored.node_prefixes.contains_key(&range);
+            // The first release ignored a size that does not fit.
+            let may_be_unfit = stored.has_data() && !is_recorded && !stored.allows_cidr_change;
+            let given = given_prefix(config, pods, range, may_be_unfit).unwrap_or_else(|problem| {
+                overrides.problems.extend(config.divides_pod_range().then_some(problem));
+                None
+            });
+            let is_unfit = given.is_none() && given_arg(config, range).is_some();
             let kept = stored
                 .node_prefixes
                 .get(&range)
                 .copied()
                 .or(stored.pod_cidr.contains(&range).then(|| default_prefix(range)));
-            let kept = kept.filter(|_| config.has_own_network());
+            let kept = kept.filter(|_| config.divides_pod_range());
             let holds = |prefix: &u8| {
                 max_pods.as_ref().is_none_or(|limit| capacity(range, *prefix) >= limit.value.get().into())
             };
@@ -53,7 +59,10 @@ impl PodCidrSizes {
             let diagnostic = |title: String| {
                 if is_tolerated { Diagnostic::warning(title) } else { Diagnostic::error(title) }
             };
-            let migrate = format!("run `localkube migrate-network` to give each node a /{wanted}");
+            let or_migrate = match stored.server {
+                Some(_) => String::new(),
+                None => format!(", or run `localkube migrate-network` to give each node a /{wanted}"),
+            };
             let problem = match (&given, &max_pods) {
                 (_, Some(limit)) if !holds(&wanted) => {
                     let (origin, size) = given.as_ref().map_or((&pods.origin, "`network.pod-cidr`"), |given| (&given.origin, "`node-cidr-mask-size`"));
@@ -63,16 +72,16 @@ impl PodCidrSizes {
                 }
                 _ if prefix == wanted => None,
                 (Some(given), _) => Some(diagnostic(format!("each node of this cluster has a /{prefix} of `network.pod-cidr`"))
-                    .at(&given.origin, format!("this asks for a /{wanted}")).help(format!("{migrate}, or remove `node-cidr-mask-size`"))),
+                    .at(&given.origin, format!("this asks for a /{wanted}")).help(format!("remove `node-cidr-mask-size`{or_migrate}"))),
                 (None, limit) => limit.as_ref().map(|limit| diagnostic(too_many(range, prefix)).at(&limit.origin, format!("this is {}", limit.value))
                     .note("`max-pods` and the controller-manager's `node-cidr-mask-size` set the size only at the first start")
-                    .help(format!("{migrate} of `network.pod-cidr`, or lower `max-pods`"))),
+                    .help(format!("lower `max-pods`{or_migrate}"))),
             };
             cidrs.prefixes.insert(range, prefix);
             cidrs.are_resized |= kept.is_some_and(|kept| kept != prefix);
-            cidrs
-                .to_record
-                .extend((problem.is_none() && config.has_own_network()).then_some((range, prefix)));
+            cidrs.to_record.extend(
+                (problem.is_none() && !is_unfit && config.divides_pod_range()).then_some((range, prefix)),
+            );
             overrides.problems.extend(problem);
         }
         cidrs
@@ -149,32 +158,34 @@ fn max_pods(config: &Config) -> Option<Sourced<NonZeroU32>> {
     number(config.kubelet.process.args.get("max-pods")).filter(|_| config.has_own_network())
 }
 
-fn given_prefix(
-    config: &Config,
-    pods: &Sourced<Ranges>,
-    range: IpNet,
-    overrides: &mut Overrides,
-) -> Option<Sourced<u8>> {
+/// With whether the arg is for the range's IP family. The controller-manager treats 0 as "not set".
+fn given_arg(config: &Config, range: IpNet) -> Option<(Sourced<i64>, bool)> {
     let args = &config.controller_manager.process.args;
     let of_family = args.get(if range.addr().is_ipv4() {
         "node-cidr-mask-size-ipv4"
     } else {
         "node-cidr-mask-size-ipv6"
     });
-    let arg = of_family.or(args.get("node-cidr-mask-size"))?;
+    let given = number::<i64>(of_family.or(args.get("node-cidr-mask-size")))?;
+    (given.value != 0).then_some((given, of_family.is_some()))
+}
+
+fn given_prefix(
+    config: &Config,
+    pods: &Sourced<Ranges>,
+    range: IpNet,
+    may_be_unfit: bool,
+) -> Result<Option<Sourced<u8>>, Diagnostic> {
+    let Some((given, is_for_family)) = given_arg(config, range) else { return Ok(None) };
     let allowed = range.prefix_len()..=range.max_prefix_len() - 2;
-    // The controller-manager treats 0 as "not set".
-    let given = number::<i64>(Some(arg)).filter(|given| given.value != 0)?;
     let label = match u8::try_from(given.value) {
-        _ if of_family.is_none() && pods.value.secondary.is_some() => {
+        _ if !is_for_family && pods.value.secondary.is_some() => {
             "with two pod ranges, use `node-cidr-mask-size-ipv4` and `node-cidr-mask-size-ipv6`".to_owned()
         }
-        Ok(prefix) if allowed.contains(&prefix) => return Some(Sourced::new(prefix, &arg.origin)),
+        Ok(prefix) if allowed.contains(&prefix) => return Ok(Some(Sourced::new(prefix, &given.origin))),
         _ => format!("expected {} to {}", allowed.start(), allowed.end()),
     };
-    let problem =
-        Diagnostic::error("`node-cidr-mask-size` does not fit the pod range").at(&arg.origin, label);
-    let problem = problem.at(&pods.origin, format!("pods use {}", pods.value));
-    overrides.problems.extend(config.has_own_network().then_some(problem));
-    None
+    let title = "`node-cidr-mask-size` does not fit the pod range";
+    let problem = if may_be_unfit { Diagnostic::warning(title) } else { Diagnostic::error(title) };
+    Err(problem.at(&given.origin, label).at(&pods.origin, format!("pods use {}", pods.value)))
 }

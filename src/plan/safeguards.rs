@@ -128,6 +128,9 @@ const RISKS: [Risk; 22] = [
 pub fn review(config: &Config) -> Vec<Diagnostic> {
     let mut problems =
         Vec::from_iter(config.etcd.external.as_ref().and_then(|etcd| review_etcd(config, etcd)));
+    for arg in config.wireguard.process.args.values() {
+        problems.push(Diagnostic::error("wireguard-go takes no flags").at(&arg.origin, "remove this"));
+    }
     for component in config.components() {
         problems.extend(urls_as_paths(config, component));
         for Risk(_, flag, applies, effect) in RISKS.iter().filter(|risk| risk.0.contains(&component)) {

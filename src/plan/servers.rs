@@ -210,7 +210,10 @@ fn differences<'a>(
             Some(own) => diagnostic.at(&own.origin, label),
             None => diagnostic.note(label),
         };
-        Some(diagnostic.help("give it the same value on every server"))
+        Some(diagnostic.help(match is_tolerated || member.stage == ServerStage::Candidate {
+            true => "give it the same value on every server",
+            false => "set it back; this setting cannot change while there are other servers",
+        }))
     })
 }
 

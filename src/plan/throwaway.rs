@@ -18,7 +18,7 @@ pub fn adapt(plan: &mut Plan) -> Vec<Diagnostic> {
     for child in &mut plan.children {
         child.stop_timeout = Duration::ZERO;
         if child.component == Component::ApiServer {
-            // etcd is up long before the apiserver first calls it.
+            // So that the stop kills both at once.
             child.needs.clear();
             if let (Check::Https(_, path), true) = (&mut child.probe.ready, is_alone) {
                 *path = READYZ_WITHOUT_BOOTSTRAP_HOOKS;

@@ -1,9 +1,11 @@
 //! What this host is in its cluster, and what the cluster is for. Both are decided here once; later code matches on them.
 
+use super::etcd_socket::EtcdSocket;
 use super::identity::Access;
 use super::listener::Listener;
 use super::node::Node;
 use crate::config::{Config, ExternalEtcd};
+use crate::host::Facts;
 use crate::state::{Layout, Membership, ServerMembership};
 
 #[derive(Clone, Debug)]
@@ -22,6 +24,7 @@ pub enum Datastore {
         clients: Listener,
         peers: Listener,
         access: Access,
+        socket: Option<EtcdSocket>,
     },
     External(ExternalEtcd),
 }
@@ -38,10 +41,20 @@ pub enum Purpose {
 }
 
 impl Datastore {
-    pub(super) fn resolve(config: &Config, layout: &Layout, [clients, peers]: [Listener; 2]) -> Self {
+    pub(super) fn resolve(
+        config: &Config,
+        facts: &Facts,
+        layout: &Layout,
+        [clients, peers]: [Listener; 2],
+    ) -> Self {
         match config.external_etcd() {
             Some(etcd) => Self::External(etcd.clone()),
-            None => Self::Embedded { access: Access::to_etcd(layout, clients.endpoint()), clients, peers },
+            None => Self::Embedded {
+                access: Access::to_etcd(layout, clients.endpoint()),
+                clients,
+                peers,
+                socket: EtcdSocket::resolve(config, facts, layout),
+            },
         }
     }
 }
@@ -86,6 +99,13 @@ impl Topology {
         match self {
             Self::Server { datastore, .. } => Some(datastore),
             Self::Worker { .. } => None,
+        }
+    }
+
+    pub(super) fn etcd_socket(&self) -> Option<&EtcdSocket> {
+        match self.datastore()? {
+            Datastore::Embedded { socket, .. } => socket.as_ref(),
+            Datastore::External(_) => None,
         }
     }
 

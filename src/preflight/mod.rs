@@ -46,10 +46,8 @@ pub async fn plan_with(
     let facts = adjust(facts);
     let plan = Plan::new(config, &facts, &stored).map_err(|error| error.after(&problems))?;
     problems.extend(plan.warnings.iter().cloned().chain(missing_files(&plan)));
-    problems.extend(host::backups::warnings(config));
-    problems.extend(support::warnings(&plan.children, &stored.versions));
     problems.extend(pki::check_given_ca(&plan, &plan.cluster.layout).err());
-    problems.extend(missing_wireguard(&plan).await);
+    problems.extend(host_problems(config, &plan, &stored).await);
     Ok((Plan { warnings: refuse_errors(problems)?, ..plan }, facts))
 }
 
@@ -117,13 +115,19 @@ pub async fn examine(
         problems.extend(trial::try_all(&sources, &facts, &plan).await);
     }
     problems.extend(unsuitable_ca);
-    problems.extend(missing_wireguard(&plan).await);
-    problems.extend(host::backups::warnings(&config));
-    problems.extend(support::warnings(&plan.children, &stored.versions));
+    problems.extend(host_problems(&config, &plan, &stored).await);
     let unreported =
         |missing: &Diagnostic| problems.iter().all(|old| !old.is_error() || old.origin() != missing.origin());
     problems.extend(missing_files(&plan).filter(unreported).collect::<Vec<_>>());
     Ok((Plan { warnings: refuse_errors(problems)?, ..plan }, facts))
+}
+
+/// What both a start and the dry run report about the host's programs.
+async fn host_problems(config: &Config, plan: &Plan, stored: &Stored) -> Vec<Diagnostic> {
+    let mut problems = Vec::from_iter(missing_wireguard(plan).await);
+    problems.extend(host::backups::warnings(config));
+    problems.extend(support::warnings(&plan.children, &stored.versions));
+    problems
 }
 
 /// A single node needs no tunnel, so it is not asked.
@@ -142,7 +146,7 @@ async fn missing_wireguard(plan: &Plan) -> Option<Diagnostic> {
 /// Some files are read only once the API is up, which never happens in a trial.
 fn missing_files(plan: &Plan) -> impl Iterator<Item = Diagnostic> {
     let layout = &plan.cluster.layout;
-    let is_input = |name: &str| name.ends_with("-file") && !["log-file", "lock-file"].contains(&name);
+    let is_input = |name: &str| name.ends_with("-file") && host::inputs::is_input(name);
     let settings = plan
         .children
         .iter()

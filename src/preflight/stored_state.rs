@@ -123,8 +123,7 @@ pub fn compare_with_external_etcd(config: &Config, facts: &Facts, stored: &mut S
             if let Some(cluster_settings) = held.cluster_settings.as_ref().filter(|_| !stored.has_data()) {
                 stored.tunnel = held.tunnel;
                 stored.service_cidr = cluster_settings.service_cidr.iter().collect();
-                stored.pod_cidr = cluster_settings.pod_cidr.iter().filter(|_| cluster_settings.server_node.is_some()).collect();
-                stored.node_name = cluster_settings.server_node.as_ref().map(|node| node.name.clone());
+                stored.adopt_node(cluster_settings);
             }
         }
         None if stored.has_data() => problems.push(

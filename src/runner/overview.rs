@@ -93,6 +93,9 @@ pub fn status(
         Some((component.key().to_owned(), status))
     });
     let of_tasks = tasks.problems.iter().filter(|(_, all)| !all.is_empty());
+    let warnings =
+        tasks.warnings.iter().flat_map(|(task, all)| all.iter().map(move |text| format!("{task}: {text}")));
+    let task_warnings = Vec::from_iter(tasks.panics.values().cloned().chain(warnings));
     Status {
         state: state(supervisor, tasks),
         summary: summary(supervisor, plan, tasks),
@@ -105,14 +108,9 @@ pub fn status(
             .warnings
             .iter()
             .map(Diagnostic::summary)
-            .chain(tasks.panics.values().cloned())
-            .chain(
-                tasks
-                    .warnings
-                    .iter()
-                    .flat_map(|(task, all)| all.iter().map(move |text| format!("{task}: {text}"))),
-            )
+            .chain(task_warnings.iter().cloned())
             .collect(),
+        task_warnings,
         problems: of_tasks
             .clone()
             .flat_map(|(task, all)| all.iter().map(move |problem| format!("{task}: {problem}")))

@@ -22,7 +22,7 @@ impl Setup {
         let spec = |child: &Child| Spec {
             id: child.component,
             needs: child.needs.clone(),
-            is_eager: child.is_eager,
+            first_needs: child.first_needs,
             is_on_demand: child.component.is_on_demand(),
             stop_timeout: child.stop_timeout,
             waits_for_clients: child.component == Component::Etcd,

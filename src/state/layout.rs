@@ -107,6 +107,10 @@ impl Layout {
         self.root.join("etcd")
     }
 
+    pub fn etcd_socket(&self) -> PathBuf {
+        self.root.join("etcd.sock")
+    }
+
     /// The folder that holds all of etcd's files.
     pub fn etcd_member(&self) -> PathBuf {
         self.etcd_data().join("member")

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::error::NoDataError;
 use super::json::read_json;
 use super::migration::Migration;
-use super::{Layout, Membership, ServerMembership, StateError, check_format};
+use super::{ClusterSettings, Layout, Membership, ServerMembership, StateError, check_format};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
 use crate::config::TunnelKind;
@@ -21,7 +21,7 @@ use crate::config::TunnelKind;
 pub struct Stored {
     /// Empty until the API has been ready once.
     pub service_cidr: Vec<IpNet>,
-    /// Empty until a node has run.
+    /// Empty until the server has had a node, or has accepted workers.
     pub pod_cidr: Vec<IpNet>,
     /// The prefix length of a node's pod CIDR, for each pod range. Empty for a cluster that has never recorded it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -58,6 +58,16 @@ pub struct Versions {
 }
 
 impl Stored {
+    /// For a lost record: takes the server's node and the pods' ranges from what the server has published.
+    pub fn adopt_node(&mut self, ClusterSettings { pod_cidr, server_node, .. }: &ClusterSettings) {
+        let Some(node) = server_node else { return };
+        let prefix_in = |range: IpNet| {
+            Some((range, node.pod_cidrs.iter().find(|cidr| range.contains(*cidr))?.prefix_len()))
+        };
+        self.node_prefixes = pod_cidr.iter().filter_map(prefix_in).collect();
+        (self.pod_cidr, self.node_name) = (pod_cidr.iter().collect(), Some(node.name.clone()));
+    }
+
     /// Takes no lock and changes nothing.
     pub fn read(layout: &Layout) -> Result<Self, StateError> {
         check_format(layout)?;

@@ -86,7 +86,7 @@ proptest! {
     #[test]
     fn every_change_ends_and_the_cluster_recovers(masks: [u8; COUNT], steps in prop::collection::vec((0..6, 0..16_usize), 0..60)) {
         let among = |mask: usize, below: usize| (0..below).filter(|id| mask >> id & 1 == 1).collect::<Vec<_>>();
-        let spec = |id: usize| Spec { id, is_eager: false, needs: among(masks[id].into(), id), is_on_demand: false, stop_timeout: TIMEOUTS.stop, waits_for_clients: id == 0 };
+        let spec = |id: usize| Spec { id, first_needs: super::Progress::Ready, needs: among(masks[id].into(), id), is_on_demand: false, stop_timeout: TIMEOUTS.stop, waits_for_clients: id == 0 };
         let (specs, now) = (Vec::from_iter((0..COUNT).map(spec)), Instant::now());
         let (supervisor, no) = (Supervisor::new(specs.clone(), TIMEOUTS, now), [false; COUNT]);
         let mut simulation = Simulation { supervisor, now, alive: no, probed: no, signalled: no, stale: no, is_changing: false };

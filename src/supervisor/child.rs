@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::protocol::{Action, Condition, Health, Notification, Restart, Spec};
+use super::protocol::{Action, Condition, Health, Notification, Progress, Restart, Spec};
 use crate::config::Timeouts;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -119,6 +119,15 @@ impl<Id: Copy + PartialEq> Child<Id> {
                 && matches!(&self.lifecycle, Lifecycle::Running(run) if is_serving_early(run)))
     }
 
+    pub fn progress(&self) -> Option<Progress> {
+        match self.lifecycle {
+            _ if self.is_ready() => Some(Progress::Ready),
+            _ if self.is_serving() => Some(Progress::Serving),
+            Lifecycle::Running(_) if !self.is_outdated => Some(Progress::Spawned),
+            _ => None,
+        }
+    }
+
     pub fn is_alive(&self) -> bool {
         matches!(self.lifecycle, Lifecycle::Running(_) | Lifecycle::Signalled { .. })
     }
@@ -140,18 +149,19 @@ impl<Id: Copy + PartialEq> Child<Id> {
         if let Lifecycle::Signalled { kill_at } = self.lifecycle { kill_at } else { None }
     }
 
-    /// Spawns or probes if that is due. `blocker` is a dependency that is not ready, though all may be serving.
+    /// Spawns or probes if that is due. `blocker` is a dependency that is not ready. `allows_first` lets the first
+    /// process start nevertheless.
     pub fn advance(
         &mut self,
         blocker: Option<Id>,
-        are_serving: bool,
+        allows_first: bool,
         now: Instant,
         actions: &mut Vec<Action<Id>>,
     ) {
         if let Lifecycle::Down { not_before, waiting_for } = &mut self.lifecycle {
             *waiting_for = blocker;
             // Only once. Otherwise a child that exits because of the blocker would be respawned in a tight loop.
-            let is_early = self.spec.is_eager && self.spawns == 0 && are_serving;
+            let is_early = allows_first && self.spawns == 0;
             if (blocker.is_none() || is_early) && *not_before <= now {
                 let run = Run::new(Condition::Starting("just spawned".to_owned()), now);
                 (self.lifecycle, self.ready_at) = (Lifecycle::Running(run), None);
@@ -166,7 +176,12 @@ impl<Id: Copy + PartialEq> Child<Id> {
             return;
         }
         if let Condition::Blocked(_) = run.condition {
-            run.condition = unready(self.ready_at, "probing again after a dependency recovered".to_owned());
+            let reason = if self.ready_at.is_some() {
+                "probing again after a dependency recovered"
+            } else {
+                "no answer yet"
+            };
+            run.condition = unready(self.ready_at, reason.to_owned());
             (run.condition_since, run.probe_at) = (now, run.probe_at.map(|_| now));
         }
         if run.probe_at.take_if(|due| *due <= now).is_some() {

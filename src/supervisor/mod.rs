@@ -17,7 +17,7 @@ use change::Change;
 pub use child::MAX_REASONS;
 use child::{Child, Dependents};
 pub use protocol::{
-    Action, Adopted, Condition, Event, Health, Notification, Phase, Restart, Spec, StartFailure,
+    Action, Adopted, Condition, Event, Health, Notification, Phase, Progress, Restart, Spec, StartFailure,
 };
 
 use crate::config::Timeouts;
@@ -225,14 +225,18 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
             .iter()
             .find(|child| child.is_outdated && !child.spec.is_on_demand)
             .map(|child| child.spec.id);
-        let (mut unready, mut serving) = (Vec::new(), Vec::new());
+        let (mut unready, mut progress) = (Vec::new(), Vec::new());
         for child in &mut self.children {
             let blocker = child.spec.needs.iter().copied().find(|need| unready.contains(need));
             if !child.is_outdated {
-                let are_serving = child.spec.needs.iter().all(|need| serving.contains(need));
-                child.advance(blocker.or(outdated.filter(|_| child.is_down())), are_serving, now, actions);
+                let is_far_enough = |need: &Id| {
+                    progress.iter().any(|(id, reached)| id == need && *reached >= child.spec.first_needs)
+                };
+                let allows_first =
+                    child.spec.first_needs < Progress::Ready && child.spec.needs.iter().all(is_far_enough);
+                child.advance(blocker.or(outdated.filter(|_| child.is_down())), allows_first, now, actions);
             }
-            serving.extend(child.is_serving().then_some(child.spec.id));
+            progress.extend(child.progress().map(|reached| (child.spec.id, reached)));
             if !child.is_ready() {
                 unready.push(child.spec.id);
             }

@@ -50,7 +50,7 @@ impl Simulation {
         let now = Instant::now();
         let specs = graph.iter().enumerate().map(|(id, needs)| Spec {
             is_on_demand: false,
-            is_eager: false,
+            first_needs: super::Progress::Ready,
             id,
             needs: needs.clone(),
             stop_timeout: TIMEOUTS.stop,

@@ -8,14 +8,23 @@ use crate::config::Timeouts;
 pub struct Spec<Id> {
     pub id: Id,
     pub needs: Vec<Id>,
-    /// The first process is spawned as soon as the dependencies are [`Health::Serving`].
-    pub is_eager: bool,
+    /// The first process is spawned once the dependencies have come this far. Later ones wait until they are ready.
+    pub first_needs: Progress,
     /// It runs only between two [`Event::Demand`]s. No start or change waits for it, or fails because of it.
     pub is_on_demand: bool,
     pub stop_timeout: Duration,
     /// After SIGTERM it takes no new request, but stays until its clients have gone. A change that leaves them running
     /// kills it early.
     pub waits_for_clients: bool,
+}
+
+/// How far a child's process has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Progress {
+    Spawned,
+    /// See [`Health::Serving`].
+    Serving,
+    Ready,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -26,7 +26,7 @@ impl Fixture {
             supervisor: Supervisor::new(
                 specs.map(|(id, needs)| Spec {
                     id,
-                    is_eager: id == "b",
+                    first_needs: if id == "b" { Progress::Serving } else { Progress::Ready },
                     needs,
                     is_on_demand: false,
                     stop_timeout: TIMEOUTS.stop,
@@ -90,6 +90,17 @@ fn an_eager_child_gets_one_early_start_and_is_not_ready_before_its_dependency() 
     assert_eq!(fixture.crash("b"), Restart::WhenReady("api"));
     assert_eq!(fixture.process_actions(serving), []);
     assert_eq!(fixture.ready("api"), [Spawn("a"), Spawn("b")]);
+}
+
+#[test]
+fn a_child_can_start_beside_its_dependency_but_only_once() {
+    let mut fixture = Fixture::new();
+    fixture.supervisor.children[1].spec.first_needs = Progress::Spawned;
+    assert_eq!(fixture.process_actions(Event::Tick), [Spawn("store"), Spawn("api")]);
+    assert_eq!(fixture.process_actions(Event::Probed("api", Health::Serving("hooks".to_owned()))), []);
+    assert_eq!(fixture.crash("api"), Restart::WhenReady("store"));
+    assert_eq!(fixture.silent("store"), []);
+    assert_eq!(fixture.ready("store"), [Spawn("api")]);
 }
 
 #[test]
@@ -286,7 +297,7 @@ fn an_on_demand_child_runs_only_while_wanted_and_fails_nothing() {
     let extra = Spec {
         id: "extra",
         needs: vec!["api"],
-        is_eager: false,
+        first_needs: Progress::Ready,
         is_on_demand: true,
         stop_timeout: TIMEOUTS.stop,
         waits_for_clients: false,

@@ -56,7 +56,8 @@ impl Manifests {
         self.objects.iter().any(|(_, object)| object.kind == CRD)
     }
 
-    pub async fn apply(mut self, plane: &Details) -> Result<(), Error> {
+    /// Adds the API's warnings to `plane`.
+    pub async fn apply(mut self, plane: &mut Details) -> Result<(), Error> {
         if self.objects.is_empty() {
             return Ok(());
         }
@@ -81,10 +82,12 @@ impl Manifests {
         self.create_namespaces(client).await?;
         let mut applier = Applier::new(client);
         for (file, object) in of_stage(Stage::Other).chain(of_stage(Stage::Webhook)) {
-            applier
-                .apply(object, IfImmutable::Fail)
-                .await
-                .map_err(|error| Error::refused(in_file(file, error)))?;
+            let applied = applier.apply(object, IfImmutable::Fail).await;
+            for warning in applied.map_err(|error| Error::refused(in_file(file, error)))? {
+                plane
+                    .warnings
+                    .push(Diagnostic::warning(format!("{}: {warning}", file.display())).to_string());
+            }
         }
         if self.objects.iter().any(|(_, object)| object.kind == "ClusterRole") {
             aggregated_roles::aggregate(client).await.map_err(Error::failed)?;

@@ -7,16 +7,22 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::options::PlaneSpec;
-use super::seeds::{self, Seeds};
 use crate::base::component::Component;
 use crate::base::error::Error;
 use crate::controllers::{Api, ApiError, aggregated_roles, fake, raw};
+use crate::etcd::seeds::{self, CacheKey, Seeds};
 use crate::host::cache::Cache;
 use crate::plan::Plan;
 use crate::runner::handle::Started;
 
 pub async fn prepare(plan: &Plan, spec: &PlaneSpec, cache: &Cache, started: Started) -> Result<(), Error> {
-    let key = ("seeds", spec.programs.get(&Component::ApiServer), &spec.settings, &spec.files);
+    let api = spec.programs.get(&Component::ApiServer).zip(plan.child(Component::ApiServer));
+    let key = api.map(|(apiserver, child)| CacheKey {
+        apiserver,
+        version: &child.version,
+        settings: &spec.settings,
+        files: &spec.files,
+    });
     // With a manifests folder, the user's roles would be cached too.
     let etcd = plan.cluster.topology.embedded_etcd().filter(|_| plan.task_settings.manifests.is_none());
     let is_seeded = match etcd.zip(cache.get::<Seeds>(&key)) {

@@ -97,8 +97,8 @@ impl Lease {
             Wanted::Nodes(options) => {
                 let mut cluster = Box::new(Cluster::begin(options).await?);
                 let ready = async {
-                    let details = cluster.ready().await?;
-                    manifests.apply(&details).await.map(|()| details)
+                    let mut details = cluster.ready().await?;
+                    manifests.apply(&mut details).await.map(|()| details)
                 };
                 match ready.await {
                     Ok(details) => Ok(Self { details, holder: Holder::Nodes(cluster) }),
@@ -126,7 +126,7 @@ impl Lease {
     ) -> Result<Self, Error> {
         let has_kinds_to_collect = options.spec.features.controllers && manifests.has_crds();
         let pooled = if options.is_poolable && log.is_none() { from_pool(&options).await } else { None };
-        let lease = match pooled {
+        let mut lease = match pooled {
             Some((details, stream)) => {
                 Self { details, holder: Holder::Pool { _connection: stream.into_std()? } }
             }
@@ -135,7 +135,7 @@ impl Lease {
                 Self { details: plane.ready().await?, holder: Holder::Own { _plane: plane } }
             }
         };
-        manifests.apply(&lease.details).await?;
+        manifests.apply(&mut lease.details).await?;
         if has_kinds_to_collect {
             let layout = lease.details.paths.state();
             let answer = tokio::task::spawn_blocking(move || control::ask_reload(&layout))

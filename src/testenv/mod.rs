@@ -20,13 +20,13 @@ mod plane;
 pub(crate) mod pool;
 mod public;
 pub(crate) mod reaper;
-mod seeds;
 pub(crate) mod socket;
 mod start_slots;
 
 pub(crate) use apply::Manifests;
 pub(crate) use lease::{Lease, Wanted};
 pub(crate) use options::{Download, Features, PlaneOptions};
+pub(crate) use plane::cache_seeds;
 pub use public::{Builder, ControlPlane, Error};
 
 /// Tells the test command, and any `localkube` that it runs, the control plane's folder.

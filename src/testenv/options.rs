@@ -14,6 +14,7 @@ use crate::base::error::{Error, refuse_errors};
 use crate::commands::fetch::{self, VersionRequest};
 use crate::config::{Config, FakeNodeSettings, Flags, Merged, Role, Sources, Throwaway, Value};
 use crate::host::folder::Stamp;
+use crate::host::inputs::Input;
 use crate::host::ports::Reservation;
 use crate::host::{self};
 
@@ -78,7 +79,7 @@ pub struct PlaneSpec {
     /// As TOML.
     pub settings: String,
     /// The files that the settings name. A warm control plane has already read them.
-    pub files: Vec<Stamp>,
+    pub files: Vec<Input>,
 }
 
 impl PlaneOptions {
@@ -128,10 +129,10 @@ impl PlaneOptions {
         };
         let (written, read): (Vec<_>, Vec<_>) =
             named_paths(&loaded.merged).into_iter().partition(|path| !path.is_file());
-        let files = read.iter().filter_map(|path| Stamp::of(path).ok()).collect();
+        let files = read.iter().filter_map(|path| Input::of(path)).collect();
         // Idle control planes in a pool would write to the same log or folder.
         let has_log = loaded.config.apiserver.server.process.args.contains_key("audit-log-path");
-        let is_poolable = written.iter().all(|path| !path.exists())
+        let is_poolable = written.is_empty()
             && !has_log
             && !loaded.merged.settings().any(|(name, _)| prevents_pooling(&name));
         let spec = PlaneSpec { features, programs, settings: loaded.merged.without_origins(), files };
@@ -177,7 +178,11 @@ impl PlaneOptions {
 /// Every value, or part of a list in a value, that looks like a path.
 pub fn named_paths(settings: &Merged) -> Vec<PathBuf> {
     let texts = settings.settings().flat_map(|(_, setting)| setting.value.items()).filter_map(Value::text);
-    let paths = texts.flat_map(|text| text.split([',', ':']).map(PathBuf::from).collect::<Vec<_>>());
+    let parts = |text: &str| {
+        let items = text.split(',').filter(|item| !item.starts_with("http:") && !item.starts_with("https:"));
+        Vec::from_iter(items.flat_map(|item| item.split(':')).map(PathBuf::from))
+    };
+    let paths = texts.flat_map(|text| parts(&text));
     paths.filter(|path| path.is_absolute()).collect()
 }
 

@@ -1,7 +1,7 @@
 //! One throwaway control plane, run by the daemon's runner on a separate thread. The components are killed when that
 //! thread ends, so they never outlive the process.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,15 +13,16 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::folder::{Folder, Paths};
-use super::options::PlaneOptions;
+use super::options::{PlaneOptions, PlaneSpec};
 use super::{bootstrap, start_slots};
 use crate::base::component::Component;
 use crate::base::error::Error;
 use crate::clients::control::Reloaded;
-use crate::config::San;
-use crate::host::Facts;
+use crate::config::{Base, San};
 use crate::host::cache::Cache;
+use crate::host::folder::Stamp;
 use crate::host::ports::Reservation;
+use crate::host::{self, Facts};
 use crate::plan::Plan;
 use crate::plan::identity::{Authority, Leaf};
 use crate::runner;
@@ -65,10 +66,18 @@ pub struct Plane {
 impl Plane {
     /// `log` replaces the default log file, which is deleted with the folder.
     pub fn begin(options: PlaneOptions, log: Option<File>) -> io::Result<Self> {
+        Self::begin_with(options, log, Cache::of_user)
+    }
+
+    fn begin_with(
+        options: PlaneOptions,
+        log: Option<File>,
+        cache: impl FnOnce() -> Cache + Send + 'static,
+    ) -> io::Result<Self> {
         let ((sender, ready), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
         let thread = std::thread::Builder::new().name("control-plane".to_owned()).spawn(move || {
             let mut sender = Some(sender);
-            let result = runner::block_on(run_plane(&options, log, &mut sender, stopped));
+            let result = runner::block_on(run_plane(&options, cache(), log, &mut sender, stopped));
             // Report the error only after the processes and the folder are gone.
             if let (Err(error), Some(sender)) = (result, sender) {
                 let _ = sender.send(Err(error));
@@ -90,13 +99,26 @@ impl Drop for Plane {
     }
 }
 
+/// Runs a control plane with no settings once, so that the first start of the cluster of `base` finds its seeds.
+pub async fn cache_seeds(base: &Base) -> Result<(), Error> {
+    let mut programs = BTreeMap::new();
+    for component in [Component::Etcd, Component::ApiServer] {
+        let path = host::locate(component.program(), &base.bin_dirs.value).map_err(Error::Failed)?;
+        programs.insert(component, Stamp::of(&path)?);
+    }
+    let spec =
+        PlaneSpec { features: Default::default(), programs, settings: String::new(), files: Vec::new() };
+    let cache = Cache::of(base);
+    Plane::begin_with(PlaneOptions::from_spec(spec)?, None, || cache)?.ready().await.map(drop)
+}
+
 async fn run_plane(
     options: &PlaneOptions,
+    cache: Cache,
     log: Option<File>,
     sender: &mut Option<oneshot::Sender<Result<Details, Error>>>,
     mut stopped: oneshot::Receiver<()>,
 ) -> Result<(), Error> {
-    let cache = Cache::of_user();
     let start_slot = tokio::select! {
         start_slot = start_slots::acquire(&cache) => start_slot,
         _ = &mut stopped => return Ok(()),

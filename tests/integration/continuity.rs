@@ -72,7 +72,7 @@ fn a_new_apiserver_takes_over_only_when_it_is_ready() {
     assert!(kill(first[1], None).is_err(), "the old apiserver is still there");
 
     // As when they expire together.
-    for name in ["etcd", "etcd-peer", "apiserver-etcd-client"] {
+    for name in ["etcd", "etcd-peer", "apiserver-etcd-client", "front-proxy-client"] {
         fs::write(cluster.path(&format!("state/generated/{name}.crt")), "").unwrap();
     }
     cluster.await_status("the certificates are renewed", |status| {

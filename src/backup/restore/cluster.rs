@@ -107,6 +107,13 @@ pub async fn cluster(backup: &Backup<'_>, options: Options<'_>) -> Result<(), Er
     Ok(())
 }
 
+/// Checks that this host has the programs and the disk space to restore a backup of its own data.
+pub async fn require_means(config: &Config, cluster: &Stored, reserve: &Reserve) -> Result<(), Error> {
+    let layout = Layout::of(&config.base);
+    require_disk_space(&layout, reserve, files::tree_bytes(&layout.etcd_database()))?;
+    plan_for(config, cluster).await.map(drop)
+}
+
 /// `known` is the plan, if the restore does not change the configuration.
 async fn stage(
     backup: &Backup<'_>,

@@ -5,5 +5,5 @@ mod data;
 mod host_files;
 mod volumes;
 
-pub use cluster::{Options, cluster};
+pub use cluster::{Options, cluster, require_means};
 pub use volumes::volumes;

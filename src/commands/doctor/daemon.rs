@@ -4,18 +4,6 @@ use crate::base::component::Component;
 use crate::base::diagnostic::Diagnostic;
 use crate::clients::status::{ComponentState, ComponentStatus, State, Status};
 
-/// The other warnings in a status are about the configuration, which `doctor` checks by itself.
-const TASKS_THAT_WARN: [&str; 8] = [
-    "servers: ",
-    "removed-workers: ",
-    "backup: ",
-    "policy: ",
-    "old-workers: ",
-    "metrics: ",
-    "ingress: ",
-    "volume-usage: ",
-];
-
 pub fn has_api(status: &Status) -> bool {
     status.components.get(Component::ApiServer.key()).is_some_and(|api| api.state == ComponentState::Ready)
 }
@@ -45,9 +33,8 @@ pub fn examine(status: &Status, is_config_valid: bool) -> Vec<Diagnostic> {
                 .help("fix the cause that the message names; localkube then retries by itself")
         },
     ));
-    let of_tasks =
-        status.warnings.iter().filter(|warning| TASKS_THAT_WARN.iter().any(|task| warning.starts_with(task)));
-    problems.extend(of_tasks.map(Diagnostic::warning));
+    // The other warnings are about the configuration, which `doctor` checks by itself.
+    problems.extend(status.task_warnings.iter().map(Diagnostic::warning));
     if status.files_differ {
         problems.push(match &status.reload_error {
             Some(error) => Diagnostic::warning(format!(

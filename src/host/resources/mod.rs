@@ -8,8 +8,9 @@ use bytesize::ByteSize;
 use procfs::{Current, Meminfo};
 pub use reserve::Reserve;
 
-/// The kubelet evicts pods at half of this.
-pub const LOW_DISK: ByteSize = ByteSize::gib(1);
+/// The kubelet evicts pods below this, unless the user sets other thresholds.
+pub const DISK_EVICTION_THRESHOLD: ByteSize = ByteSize::mib(512);
+pub const LOW_DISK: ByteSize = ByteSize(2 * DISK_EVICTION_THRESHOLD.0);
 /// The space that etcd allocates for its write-ahead log at start.
 const ETCD_WAL_SIZE: ByteSize = ByteSize::mib(128);
 pub const LOW_MEMORY: ByteSize = ByteSize::mib(200);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, ETCD_WAL_SIZE, LOW_DISK};
+use super::{DISK_EVICTION_THRESHOLD, Disk, ETCD_WAL_SIZE};
 use crate::base::quantity;
 use crate::config::{Config, Sources};
 use crate::state::Layout;
@@ -32,11 +32,11 @@ enum Threshold {
 
 impl Reserve {
     /// The kubelet's args that set thresholds.
-    pub const FLAGS: [&str; 2] = ["eviction-hard", "eviction-soft"];
+    const FLAGS: [&str; 2] = ["eviction-hard", "eviction-soft"];
 
     /// The values of `FLAGS`, where they are set. The first replaces localkube's own thresholds.
-    pub fn for_kubelet(layout: &Layout, [hard, soft]: [Option<String>; 2]) -> Self {
-        let own = format!("nodefs.available<{0},imagefs.available<{0}", LOW_DISK.as_u64() / 2);
+    fn for_kubelet(layout: &Layout, [hard, soft]: [Option<String>; 2]) -> Self {
+        let own = format!("nodefs.available<{0},imagefs.available<{0}", DISK_EVICTION_THRESHOLD.as_u64());
         let rules = [hard.unwrap_or(own), soft.unwrap_or_default()].join(",");
         let threshold = |rule: &str| {
             let (signal, level) = rule.split_once('<')?;

@@ -10,6 +10,7 @@ use crate::plan::identity::{self, Authority, Leaf, OWN_PKI};
 use crate::plan::probe::{Check, Probe};
 use crate::plan::versions::OLDEST_NODE_MINOR;
 use crate::plan::{Datastore, Listener, Purpose};
+use crate::supervisor::Progress;
 
 pub const PORT_SHARING: &str = "permit-port-sharing";
 /// These hooks wait a second, and then create any missing built-in roles and priority classes.
@@ -64,7 +65,8 @@ pub fn describe(draft: &mut Draft, datastore: &Datastore) -> Supervision {
             awaits: cluster.api.plain.as_ref().map(|plain| Check::Http(plain.endpoint(), "/readyz")),
             ..Probe::new(Check::Https(access, "/readyz"))
         },
-        is_eager: false,
+        // etcd listens long before the apiserver first calls it. But it may wait for its peers longer than the apiserver would.
+        first_needs: if cluster.topology.peers().is_some() { Progress::Ready } else { Progress::Spawned },
         unprivileged: None,
         stop_timeout,
         // The first appears at every start; the others while the apiserver fills an empty etcd.
@@ -115,12 +117,17 @@ fn storage(draft: &mut Draft, datastore: &Datastore) {
 }
 
 fn embedded_etcd(draft: &mut Draft, clients: &Listener) {
-    let etcd =
-        draft.access(clients, Leaf::client("apiserver-etcd-client", Authority::Etcd, "kube-apiserver"));
+    let identity = Leaf::client("apiserver-etcd-client", Authority::Etcd, "kube-apiserver");
     // A learner serves no client. So a joining server proves that it works on the others' etcd, before it gets a vote.
     let joining = draft.cluster.topology.peers().filter(|member| member.is_joining());
     let voters = joining.into_iter().flat_map(|member| member.full_members()).flat_map(|other| &other.etcd);
     let voters = Vec::from_iter(voters.map(|member| format!("https://{}", member.clients)));
+    if let Some(socket) = draft.cluster.topology.etcd_socket().filter(|_| voters.is_empty()) {
+        // For etcdctl.
+        draft.wanted.leaf(draft.cluster, identity);
+        return draft.flags.derived("etcd-servers", socket.url());
+    }
+    let etcd = draft.access(clients, identity);
     let flags = &mut draft.flags;
     flags.fixed(
         "etcd-servers",

@@ -81,7 +81,7 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     };
     Supervision {
         needs: vec![Component::ApiServer],
-        is_eager: draft.roles_exist,
+        first_needs: draft.api_with_roles(),
         listeners: vec![listener],
         ..draft.supervision(probe)
     }

@@ -65,7 +65,8 @@ pub fn describe(draft: &mut Draft, clients: &Listener, peers: &Listener) -> Supe
         &cluster.layout.etcd_data(),
         "set `state-dir`, or mount a disk on this folder",
     );
-    flags.derived("listen-client-urls", client_urls.join(","));
+    let socket_url = cluster.topology.etcd_socket().map(|socket| socket.url());
+    flags.derived("listen-client-urls", [&client_urls, socket_url.as_slice()].concat().join(","));
     flags.derived("listen-peer-urls", &peer_url);
     flags.fixed("advertise-client-urls", client_urls.last().map_or("", String::as_str), OWN_MEMBERS);
     flags.fixed("initial-advertise-peer-urls", &peer_url, OWN_MEMBERS);

@@ -125,6 +125,12 @@ pub(super) fn describe(draft: &mut Draft) -> Supervision {
                 .forbid(&lower, "localkube derives this from the cluster's IngressClasses and Gateways");
         }
     }
+    for (name, variable) in
+        config.ingress.process.env.iter().filter(|(name, _)| name.0.starts_with("TRAEFIK_"))
+    {
+        let problem = Diagnostic::error(format!("Traefik ignores {} when it has flags", name.0));
+        draft.problems.push(problem.at(&variable.origin, "set the flag in [ingress.args] instead"));
+    }
     let [(_, http), (_, https), (_, health)] = listeners(config);
     let flags = &mut draft.flags;
     // Without a host, Go listens on both IP families.

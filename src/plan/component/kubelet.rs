@@ -9,7 +9,7 @@ use super::kubernetes;
 use crate::base::component::Component;
 use crate::base::origin::{Origin, Sourced};
 use crate::config::{Bind, San};
-use crate::host::resources::LOW_DISK;
+use crate::host::resources::DISK_EVICTION_THRESHOLD;
 use crate::plan::authorization::SERVER_NODES;
 use crate::plan::cluster::names_of;
 use crate::plan::draft::{Draft, Supervision};
@@ -19,6 +19,7 @@ use crate::plan::node::Node;
 use crate::plan::probe::{Check, Probe};
 use crate::plan::rbac::{self, Subject};
 use crate::plan::versions::OLDEST_NODE_MINOR;
+use crate::supervisor::Progress;
 
 /// The user as whom the apiserver asks kubelets for logs and exec.
 pub const API_USER: &str = "kube-apiserver-kubelet-client";
@@ -135,7 +136,13 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
         .chain(config.has_own_runtime().then_some(Component::Containerd))
         .collect();
     // To start, it needs only the Node authorizer, and no role.
-    Supervision { needs, is_eager: true, listeners, false_alarms: &FALSE_ALARMS, ..draft.supervision(probe) }
+    Supervision {
+        needs,
+        first_needs: Progress::Serving,
+        listeners,
+        false_alarms: &FALSE_ALARMS,
+        ..draft.supervision(probe)
+    }
 }
 
 pub fn api_binding() -> Value {
@@ -209,7 +216,7 @@ fn plain_listeners(draft: &mut Draft, main: &Listener) -> [Option<Listener>; 2] 
 fn configuration(draft: &Draft, node: &Node, healthz: Option<&Listener>) -> Value {
     let (layout, network, listener) = (&draft.cluster.layout, &draft.cluster.network, &node.kubelet);
     // Absolute sizes, since the usual 10% and 15% would evict everything from a large disk with plenty left.
-    let disk = (LOW_DISK.as_u64() / 2).to_string();
+    let disk = DISK_EVICTION_THRESHOLD.as_u64().to_string();
     let mut settings = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",

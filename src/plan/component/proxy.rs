@@ -50,7 +50,7 @@ pub fn describe(draft: &mut Draft, node: &Node) -> Supervision {
     let probe = Probe::new(Check::Http(server, "/healthz"));
     Supervision {
         needs: vec![Component::ApiServer],
-        is_eager: draft.roles_exist,
+        first_needs: draft.api_with_roles(),
         listeners: vec![healthz, metrics],
         false_alarms: &["nodePortAddresses is unset", "Failed to retrieve node info"],
         ..draft.supervision(probe)

@@ -17,7 +17,7 @@ pub fn describe(draft: &mut Draft) -> Supervision {
     let probe = Probe::new(Check::Https(kubernetes::daemon_access(draft, &listener), ready_path));
     Supervision {
         needs: vec![Component::ApiServer],
-        is_eager: draft.roles_exist,
+        first_needs: draft.api_with_roles(),
         listeners: vec![listener],
 
         // Printed on SIGTERM.

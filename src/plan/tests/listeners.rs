@@ -79,3 +79,24 @@ fn the_gateway_is_an_administrator_unless_a_user_or_groups_are_set() {
         assert_eq!((servers(&plan)[0].as_str(), plan.warnings.len()), ("https://127.0.0.1:8443", 0));
     }
 }
+
+#[test]
+fn the_apiserver_reaches_etcd_through_a_socket_where_that_works() {
+    let servers = |text: &str, facts: &Facts| {
+        let plan = try_plan(text, facts).unwrap();
+        let [server] = flag(&plan, Component::ApiServer, "etcd-servers")[..] else { panic!("{text}") };
+        let listening = flag(&plan, Component::Etcd, "listen-client-urls").concat();
+        assert!(listening.split(',').any(|url| url == server), "{text}");
+        assert_eq!(listening.contains("unix:"), server.starts_with("unix:"), "{text}");
+        assert_eq!(flag(&plan, Component::ApiServer, "etcd-keyfile").is_empty(), server.starts_with("unix:"));
+        server.to_owned()
+    };
+    assert_eq!(servers("state-dir = '/srv/a'", &recent()), "unix:///srv/a/etcd.sock");
+    let long = format!("state-dir = '/{}'", "a".repeat(97));
+    for text in ["state-dir = '/srv/a b'", &long, "apiserver.args.etcd-servers = 'https://127.0.0.1:2379'"] {
+        assert_eq!(servers(text, &recent()), "https://127.0.0.1:2379");
+    }
+    let mut old = recent();
+    old.programs.get_mut(&Component::Etcd).unwrap().version = Version::new(3, 4, 23);
+    assert_eq!(servers("etcd.args.listen-client-urls = 'https://[::1]:3379'", &old), "https://[::1]:3379");
+}

@@ -155,7 +155,7 @@ proptest! {
 fn the_other_listeners_follow_their_args_too() {
     let plan =
         plan("etcd.args.listen-client-urls = \"https://[::1]:3379\"\nscheduler.args.secure-port = 999");
-    assert_eq!(flag(&plan, Component::ApiServer, "etcd-servers"), ["https://[::1]:3379"]);
+    assert_eq!(flag(&plan, Component::Etcd, "advertise-client-urls"), ["https://[::1]:3379"]);
     assert_eq!(child(&plan, Component::Etcd).probe.url(), "https://[::1]:3379/health?exclude=NOSPACE");
     assert_eq!(child(&plan, Component::Scheduler).probe.url(), "https://127.0.0.1:999/readyz");
 }

@@ -52,3 +52,28 @@ fn a_cluster_keeps_its_size_until_it_is_migrated() {
         );
     }
 }
+
+#[test]
+fn a_size_that_the_first_release_ignored_stays_a_warning() {
+    let (text, mut stored) =
+        (format!("{MASK} = 15"), Stored { node_prefixes: Default::default(), ..with_node("").to_store });
+    for _start in 0..2 {
+        assert_eq!(pod_cidr(&text, &stored), Ok(("10.244.0.0/24".to_owned(), 1)));
+        stored = Plan::new(&read(&[&text]).unwrap().config, &usual(), &stored).unwrap().to_store;
+    }
+}
+
+#[test]
+fn a_server_without_a_node_keeps_the_ranges_of_its_workers() {
+    let plan = |text: &str, stored: &Stored| {
+        let text = format!("role = 'control-plane'\napiserver.accept-workers = true\n{text}");
+        Plan::new(&read(&[&text]).unwrap().config, &recent(), stored)
+    };
+    let stored = plan(&format!("{MASK} = 23"), &Stored::default()).unwrap().to_store;
+    assert_eq!(
+        flag(&plan("", &stored).unwrap(), Component::ControllerManager, "node-cidr-mask-size"),
+        ["23"]
+    );
+    assert!(plan("network.pod-cidr = '10.9.0.0/16'", &stored).is_err());
+    assert!(plan(&format!("{MASK} = 24"), &stored).is_err());
+}

@@ -5,14 +5,17 @@ use std::env;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
+use ipnet::IpNet;
+
 use super::protocol::ClusterSpec;
 use super::requirements;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::{Error, refuse_errors};
-use crate::config::{Flags, Sources};
+use crate::config::{Flags, Sources, Value};
 use crate::host::{self, Firewall, PROXY_VARIABLES, user};
 use crate::testenv::options::{Features, find, named_paths};
 
+const PLAIN_HTTP_PORT: u16 = 8080;
 /// The settings that make a node what it is.
 const FIXED: [&str; 9] = [
     "role",
@@ -72,6 +75,19 @@ impl ClusterOptions {
             }
         }
         problems.extend(host::missing_folders(&config.base.bin_dirs));
+        let is_shared = |port: u16| nodes.shared_ports.iter().any(|shared| shared.get() == port);
+        for (name, setting) in &config.merged {
+            if let Value::Integer(port) = setting.value
+                && name.ends_with("port")
+                && let Ok(port) = u16::try_from(port)
+                && is_shared(port)
+            {
+                let problem = Diagnostic::error(format!(
+                    "cannot share the port {port}, because the nodes use it for `{name}`"
+                ));
+                problems.push(problem.help(format!("share another port, or set `{name}` with --config")));
+            }
+        }
         problems.extend(requirements::too_many(nodes.nodes));
         problems.extend(nodes.images.iter().filter_map(|path| requirements::unreadable_image(path)));
 
@@ -89,6 +105,14 @@ impl ClusterOptions {
         let api_port = if api.is_default() { 0 } else { api.value };
         let ingress_ports = [ingress.http_port.value, ingress.https_port.value];
         let needs_plain_http = features.insecure && config.apiserver.insecure.port.value == 0;
+        let plain_http_port =
+            (PLAIN_HTTP_PORT..=u16::MAX).find(|port| !is_shared(*port)).filter(|_| needs_plain_http);
+        let ranges = [&config.network.pod_cidr, &config.network.service_cidr]
+            .into_iter()
+            .flat_map(|set| set.value.iter());
+        let ranges = ranges
+            .filter_map(|range| if let IpNet::V4(range) = range { Some(range) } else { None })
+            .collect();
         loaded.merged.retain(|table, setting| !table.is_empty() && !setting.is_default());
         let named = named_paths(&loaded.merged);
         let visible = programs.components.values().chain(&programs.helpers).cloned().chain(named);
@@ -106,7 +130,8 @@ impl ClusterOptions {
             environment: environment(),
             shared_ports: nodes.shared_ports,
             api_port,
-            needs_plain_http,
+            plain_http_port: plain_http_port.unwrap_or(0),
+            ranges,
             ingress_ports,
         };
         Ok(Self { spec, images: nodes.images, localkube, kubectl: find("kubectl", &bin_dirs).ok(), warnings })

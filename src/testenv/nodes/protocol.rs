@@ -8,6 +8,7 @@ use std::num::NonZeroU16;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use ipnet::Ipv4Net;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
@@ -47,7 +48,9 @@ pub enum Request {
     Count,
 }
 
+/// The library may be newer than the program, which must not ignore a field.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ClusterSpec {
     pub count: u8,
     /// The user's, as TOML.
@@ -64,8 +67,10 @@ pub struct ClusterSpec {
     pub shared_ports: Vec<NonZeroU16>,
     /// On the host's loopback; 0 for any.
     pub api_port: u16,
-    /// Whether the test wants it, and the settings do not turn it on.
-    pub needs_plain_http: bool,
+    /// In the server; 0 unless the test wants plain HTTP and the settings do not turn it on.
+    pub plain_http_port: u16,
+    /// The ranges of the pods and the Services.
+    pub ranges: Vec<Ipv4Net>,
     /// For HTTP and HTTPS, in the server.
     pub ingress_ports: [NonZeroU16; 2],
 }

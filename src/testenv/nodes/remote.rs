@@ -79,7 +79,17 @@ impl Remote {
     }
 }
 
+/// `outputs` are in the order of the nodes.
 fn worst(outputs: Vec<Output>) -> io::Result<Output> {
+    let nodes = NodeId::all(u8::MAX).zip(&outputs);
+    let failed =
+        Vec::from_iter(nodes.filter(|(_, output)| output.status != 0).map(|(node, _)| node.to_string()));
+    let is_partial = !failed.is_empty() && failed.len() < outputs.len();
     let worst = outputs.into_iter().min_by_key(|output| output.status == 0);
-    worst.ok_or_else(|| io::Error::other("the test has no nodes"))
+    let mut worst = worst.ok_or_else(|| io::Error::other("the test has no nodes"))?;
+    if is_partial {
+        worst.stderr +=
+            &format!("note: this failed on {}, and succeeded on the other nodes\n", failed.join(", "));
+    }
+    Ok(worst)
 }

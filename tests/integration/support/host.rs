@@ -66,14 +66,14 @@ impl Host {
         host
     }
 
-    /// The installer then finds the components in place, which spares each test half a gigabyte of copying.
+    /// Spares each test half a gigabyte of copying.
     pub fn link_components(&self) {
         self.sh("mkdir -p /usr/local/lib/localkube/bin /var/empty; ln -s /var/src/bin/* /usr/local/lib/localkube/bin").ok();
     }
 
     pub fn install_by_links(&self) {
         self.link_components();
-        self.sh(&format!("{} --components /var/empty --no-start", Self::INSTALL)).ok();
+        self.sh("/var/src/localkube install").ok();
     }
 
     pub fn command(&self, verb: &str, args: &[&str]) -> Command {

@@ -110,7 +110,7 @@ pub async fn serve() -> io::Result<()> {
 async fn run(nodes: &Nodes, reports: &UnboundedSender<Report>) -> Result<Infallible, Failure> {
     let (host, mut relays) = (Namespace::own(Kind::Network)?, Relays::default());
     let resolv_conf = egress::relay_dns(&mut relays, &nodes.lan, &host)?;
-    egress::relay_tcp(&mut relays, &nodes.lan, &host, &nodes.spec.firewall)?;
+    egress::relay_tcp(&mut relays, &nodes.lan, &host, &nodes.spec)?;
     access::share_ports(&mut relays, nodes, &host)?;
     nodes.start(&resolv_conf).await?;
 

@@ -17,7 +17,6 @@ use crate::testenv::nodes::protocol::{ClusterSpec, NodeId};
 
 /// The name under which pods reach the shared ports.
 const HOST_NAME: &str = "host.localkube.internal";
-const PLAIN_HTTP_PORT: u16 = 8080;
 
 /// Creates the node's cgroup and state folder. A worker has a `join_token`.
 pub fn prepare(
@@ -74,7 +73,7 @@ fn defaults(cluster: &ClusterSpec, join_token: Option<&str>) -> Value {
             "bin-dirs": bin_dirs,
             "images": { "dir": EMPTY_DIR },
             "manifests": { "dir": EMPTY_DIR },
-            "apiserver": { "insecure-port": if cluster.needs_plain_http { PLAIN_HTTP_PORT } else { 0 } },
+            "apiserver": { "insecure-port": cluster.plain_http_port },
             "backup": { "enabled": false },
             // The packets never leave this host.
             "network": { "tunnel": "vxlan" },

@@ -135,7 +135,10 @@ async fn exchange(
         buffer.clear();
         tokio::select! {
             Some(datagram) = datagrams.recv() => server.send(&datagram).await?,
-            received = server.recv_buf(&mut buffer) => received.and(listener.send_to(&buffer, client).await)?,
+            received = server.recv_buf(&mut buffer) => {
+                received?;
+                listener.send_to(&buffer, client).await?
+            }
             () = tokio::time::sleep(UDP_IDLE_TIMEOUT) => return Ok(()),
         };
     }

@@ -33,8 +33,8 @@ impl Slot {
             if lock.file().try_lock().is_ok() {
                 let cgroup = format!("localkube-test-{:016x}", getrandom::u64().map_err(io::Error::other)?);
                 let slot = Self { folder, cgroup, _lock: lock };
-                slot.clear()?;
-                slots.extend((slots.len() < count).then_some(slot));
+                // A slot that cannot be cleared must not stop every later test. The test that left it was warned.
+                slots.extend((slot.clear().is_ok() && slots.len() < count).then_some(slot));
             }
         }
         slots.iter().try_for_each(|slot| slot.prepare(containerd))?;

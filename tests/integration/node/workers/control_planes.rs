@@ -55,8 +55,7 @@ fn servers_upgrade_and_renew_in_turn_and_come_back_from_a_backup() {
     assert_has(&b.sh("localkube reload").fails(78), &["the kubelet 1.30.3 on old is too old"]);
     a.sh("kubectl delete node old").ok();
 
-    for change in ["localkube reload", "echo damaged >/var/lib/localkube/generated/apiserver-etcd-client.crt"]
-    {
+    for change in ["localkube reload", "echo damaged >/var/lib/localkube/generated/front-proxy-client.crt"] {
         let count = |server: &Host| {
             let journal = server.journal("-t localkube");
             journal.matches("kube-apiserver is ready after").count()

@@ -1,16 +1,19 @@
 //! The built-in roles and priority classes, as etcd stores them. An apiserver waits a second before it creates them,
-//! so they are cached and written to etcd on later starts of the same binary. Control planes share no keys and no
-//! other objects.
+//! so a test's control plane caches them, and they are written to the empty etcd of later clusters. Clusters share no
+//! keys and no other objects.
 
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::base::json::{items, text};
 use crate::clients::http::Client;
-use crate::etcd::EtcdError;
+use crate::etcd::error::EtcdError;
+use crate::host::folder::Stamp;
+use crate::host::inputs::Input;
 use crate::plan::identity::Access;
 
 const KINDS: [&str; 5] = ["priorityclasses", "clusterroles", "clusterrolebindings", "roles", "rolebindings"];
@@ -27,6 +30,18 @@ struct Seed {
     key: String,
     /// In base64.
     value: String,
+}
+
+/// Everything that the seeds depend on.
+#[derive(Serialize)]
+#[serde(tag = "entry", rename = "seeds")]
+pub struct CacheKey<'a> {
+    pub apiserver: &'a Stamp,
+    /// Two patch releases can have one size and one date.
+    pub version: &'a Version,
+    /// The user's settings as TOML, and the files that they name.
+    pub settings: &'a str,
+    pub files: &'a [Input],
 }
 
 /// SubjectAccessReviews that pass once the seeds are in effect.
