@@ -9,10 +9,21 @@ fn installing_again_keeps_the_configuration_and_the_data() {
     assert_has(&report, &["/var/src/bin does not contain kubectl"]);
     host.sh("test ! -e /usr/bin/localkube; mv /var/src/kubectl /var/src/bin").ok();
 
-    host.sh(&format!("{}; localkube kubectl create configmap kept", Host::INSTALL)).ok();
+    assert_eq!(host.sh(&format!("{} --no-start; pgrep etcd || true", Host::INSTALL)).ok(), "");
+    host.sh("systemctl start localkube; localkube kubectl create configmap kept").ok();
+    let apiserver = host.journal("-t kube-apiserver");
+    assert!(!apiserver.contains("created clusterrole") && !apiserver.contains("reconciled"), "{apiserver}");
+    assert_has(&host.sh("localkube kubectl auth can-i list pods --as nobody").stdout, &["no"]);
+    host.sh("localkube kubectl label clusterrole view mine=yes").ok();
     host.write("/etc/localkube.toml", "apiserver.port = 6443");
     assert_has(&host.sh(Host::INSTALL).ok(), &["https://127.0.0.1:6443"]);
     host.sh("localkube kubectl get configmap kept").ok();
+    assert_eq!(host.sh("localkube kubectl get clusterroles -l mine -o name | cut -d/ -f2").ok(), "view");
+    assert_eq!(host.journal("-t localkube").matches("wrote the built-in roles from the cache").count(), 1);
+
+    let ask = "curl -sS --unix-socket /var/lib/localkube/etcd.sock http://localhost/version";
+    assert_has(&host.sh(ask).ok(), &["etcdserver"]);
+    host.sh(&format!("setpriv --reuid nobody --regid localkube --clear-groups {ask}")).fails(7);
 
     host.configure("apiserver.prot = 1");
     host.sh("localkube kubectl get ns; localkube status").ok();

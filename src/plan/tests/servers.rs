@@ -71,3 +71,10 @@ fn a_cluster_that_exists_keeps_vxlan() {
     assert_eq!(tunnel(&new).tunnel, Some(crate::config::TunnelKind::WireGuard));
     assert_eq!(tunnel(&Stored { tunnel: None, ..new }).tunnel, Some(crate::config::TunnelKind::Vxlan));
 }
+
+#[test]
+fn a_migration_leaves_out_the_virtual_ip() {
+    let sources = crate::config::tests::sources(&["apiserver.virtual-ip = '192.0.2.100'"]);
+    let plan = Plan::for_maintenance(&sources, super::recent(), &Stored::default()).unwrap();
+    assert!(plan.cluster.api.tls.address.value.is_loopback());
+}

@@ -40,6 +40,7 @@ fn a_user_with_sudo_runs_an_application_on_two_nodes_and_the_host_stays_untouche
         ("--nodes 101", "the limit is 100"),
         ("--nodes 1 --image localhost/box:1", "cannot read the image archive localhost/box:1"),
         ("--nodes 1 --config /var/named.toml", "`node.name` cannot be set"),
+        ("--nodes 1 --share-port 8443", "the nodes use it for `apiserver.port`"),
     ] {
         assert_has(&test(&format!("{options} -- true")).fails(78), &[words]);
     }
@@ -83,7 +84,8 @@ fn tests_run_beside_the_service_and_each_other_and_leave_only_images_when_killed
     let host = Host::for_test_nodes(Suite::Forky);
     let registry = "{version: 0.1, storage: {filesystem: {rootdirectory: /var/registry}}, http: {addr: '192.0.2.1:5000'}}";
     host.write("/var/registry.yaml", registry);
-    host.write("/var/pulls.toml", "registry.'outside.test:5000'.plain-http = true");
+    host.write("/var/pulls.toml", "registry.'outside.test:5000'.plain-http = true\nmanifests.dir = 'deploy'");
+    host.write("/var/deploy/a.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: relative}}");
     host.sh("systemd-run -q -u registry -p NetworkNamespacePath=/run/netns/neighbour docker-registry serve /var/registry.yaml
         systemctl start localkube; /var/src/node/make-image /var/far.tar localhost/far:1; localkube image import /var/far.tar")
         .ok();
@@ -105,7 +107,7 @@ fn tests_run_beside_the_service_and_each_other_and_leave_only_images_when_killed
         host.sh(&format!("cat /var/{name}.log; test -e /run/{name}")).ok();
     };
     start("first", "web pull");
-    start("second", "web");
+    start("second", "web relative own_ranges");
     host.await_no_problem();
     host.sh("systemctl stop registry localkube; kill -KILL $(cat /run/first.pid)").ok();
     let helpers = "pgrep -f '^localkube test-nodes serve'";

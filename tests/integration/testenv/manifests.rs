@@ -29,6 +29,7 @@ fn a_kubebuilder_projects_folders_and_large_files_are_applied() {
         ("webhook/service.yaml", service.to_owned()),
         ("webhook/kustomizeconfig.yaml", "nameReference: []".to_owned()),
         ("webhook/patches/patch.yaml", "- op: add".to_owned()),
+        ("webhook/old.yaml", "{apiVersion: v1, kind: Endpoints, metadata: {name: old}}".to_owned()),
         ("crds.yaml", (0..12).map(|number| format!("---\n{}\n", crd(number))).collect()),
     ] {
         fs::write(desk.path(name), text).unwrap();
@@ -36,7 +37,10 @@ fn a_kubebuilder_projects_folders_and_large_files_are_applied() {
     let script = "kubectl get crds -o name | wc -l; kubectl get k11s -o name; kubectl -n system get services -o name; \
                   kubectl get validatingwebhookconfigurations -o jsonpath={..url} | cut -d: -f1-2";
     let outcome = desk.test("--apply webhook --apply crds.yaml", script);
-    assert_has(&outcome.stderr, &["the subfolder webhook/patches is not applied"]);
+    assert_has(
+        &outcome.stderr,
+        &["the subfolder webhook/patches is not applied", "old.yaml: v1 Endpoints is deprecated"],
+    );
     assert_eq!(outcome.ok(), "12\nservice/webhook\nhttps://127.0.0.1");
 
     symlink("absent", desk.path("webhook/gone.yaml")).unwrap();

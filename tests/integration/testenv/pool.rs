@@ -66,8 +66,9 @@ fn a_pool_that_follows_is_never_out_of_date_and_leaves_nothing_when_killed() {
     let desk = Desk::new();
     let mut pool = desk.pool("--follow --size 1");
     let options = format!("--extra-config=apiserver.token-auth-file={}", desk.path("tokens.csv").display());
-    for token in ["first", "second-one"] {
+    for token in ["first", "other"] {
         fs::write(desk.path("tokens.csv"), format!("{token},ada,1,system:masters")).unwrap();
+        fs::File::open(desk.path("tokens.csv")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
         desk.test(&options, &format!("kubectl config unset users; kubectl --token {token} get secrets")).ok();
     }
     wait_until("the pool has handed out two", || desk.handed_out() == 2);
@@ -89,6 +90,7 @@ fn what_cannot_be_pooled_is_refused() {
     let desk = Desk::new();
     for (options, words) in [
         ("--apiserver-port=28443", "cannot be pooled"),
+        ("--extra-config=etcd.wal-dir=/absent/wal", "cannot be pooled"),
         ("--extra-config=apiserver.event-ttl=soon", "invalid duration"),
     ] {
         assert_has(&Outcome::of(&mut desk.wrapped(&[], &format!("pool {options}"))).fails(78), &[words]);

@@ -160,6 +160,11 @@ fn the_first_server_dies(a: &Host, b: &Host, c: &Host, worker: &Host) {
 
 fn shrink(a: &Host, b: &Host, c: &Host, worker: &Host) {
     assert_has(&a.sh("localkube leave").fails(1), &["with the volumes", "--yes"]);
+    assert_has(&a.sh("localkube uninstall --purge").fails(1), &["count on this one for their quorum"]);
+    a.sh("mkdir /var/lib/localkube/disk; mount -t tmpfs none /var/lib/localkube/disk").ok();
+    assert_has(&a.sh("localkube leave --yes").fails(1), &["a file system is mounted"]);
+    a.sh("umount /var/lib/localkube/disk").ok();
+    b.await_servers("a ready b ready c ready 1");
     a.sh("localkube leave --yes; test ! -e /etc/localkube.toml.d/90-join.toml; ! systemctl is-enabled localkube")
         .ok();
     b.await_servers("b ready c ready 0");
@@ -167,9 +172,16 @@ fn shrink(a: &Host, b: &Host, c: &Host, worker: &Host) {
     c.tool("cut", &[]).ok();
     b.await_servers("b unready c unreachable null");
     b.await_output("localkube status", "localkube recover");
+    let no_restorer = "unshare -m sh -c 'for tool in /usr/bin/etcd[cu]tl; do mount --bind /dev/null $tool; done; localkube recover --yes'";
+    assert_has(&b.sh(no_restorer).stderr, &["etcdutl"]);
+    assert_eq!(b.property("ActiveState"), "active");
     b.sh("localkube recover --yes; kubectl get configmap last").ok();
     b.await_output("echo $(kubectl get nodes -o name).", "node/b node/worker.");
     assert_eq!(b.status()["servers"], json!(null));
+
+    c.tool("up", &[]).ok();
+    assert_has(&c.sh("localkube reset --yes; localkube leave").ok(), &["will not join again"]);
+    c.sh("test ! -e /etc/localkube.toml.d/90-join.toml; ! systemctl is-enabled localkube").ok();
 
     worker.await_no_problem();
     worker.sh("localkube leave; test ! -e /var/lib/localkube").ok();
