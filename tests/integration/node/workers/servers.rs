@@ -173,7 +173,7 @@ fn shrink(a: &Host, b: &Host, c: &Host, worker: &Host) {
     b.await_servers("b unready c unreachable null");
     b.await_output("localkube status", "localkube recover");
     let no_restorer = "unshare -m sh -c 'for tool in /usr/bin/etcd[cu]tl; do mount --bind /dev/null $tool; done; localkube recover --yes'";
-    assert_has(&b.sh(no_restorer).stderr, &["etcdutl"]);
+    assert_has(&b.sh(no_restorer).stderr, &["a restore needs etcdutl"]);
     assert_eq!(b.property("ActiveState"), "active");
     b.sh("localkube recover --yes; kubectl get configmap last").ok();
     b.await_output("echo $(kubectl get nodes -o name).", "node/b node/worker.");
