@@ -10,9 +10,6 @@ use crate::etcd::damage;
 use crate::host::resources::Reserve;
 use crate::state::{Layout, RUN_DIR};
 
-const TRAEFIK_FILES: [&str; 3] =
-    ["/etc/traefik/traefik.toml", "/etc/traefik/traefik.yaml", "/etc/traefik/traefik.yml"];
-
 /// Checks etcd's data only after a crash, because the daemon's start has already checked it.
 pub fn reason_not_to_start(
     component: Component,
@@ -26,12 +23,6 @@ pub fn reason_not_to_start(
         Component::Containerd if has_running_containers() => {
             let shortage = Reserve::default().require(&layout.containerd_data(), ByteSize(0)).err()?;
             Some(ExitReason::Unknown(format!("was not started because {shortage}")))
-        }
-        Component::Ingress => {
-            let file = TRAEFIK_FILES.iter().find(|file| Path::new(file).exists())?;
-            Some(ExitReason::Unknown(format!(
-                "was not started because it would read {file} instead of localkube's flags; move that file"
-            )))
         }
         _ => None,
     }

@@ -6,7 +6,7 @@ use super::overview;
 use crate::base::component::Component;
 use crate::clients::status::{Stage, Timing, Wait};
 use crate::plan::Plan;
-use crate::supervisor::{Condition, Supervisor};
+use crate::supervisor::{Condition, Progress, Supervisor};
 
 /// A component can report any number of different reasons.
 const MAX_WAITS: usize = 64;
@@ -56,8 +56,11 @@ impl Timeline {
         let last_of =
             |among: Vec<Component>| among.into_iter().max_by(|a, b| ready_at(a).total_cmp(&ready_at(b)));
         let last = last_of(self.components.iter().map(|(component, _)| *component).collect());
-        let chain: Vec<_> =
-            std::iter::successors(last, |later| last_of(plan.child(*later)?.needs.clone())).collect();
+        // A child that starts beside its dependencies shows any wait for them among its own.
+        let waited_for = |later: &Component| {
+            last_of(plan.child(*later).filter(|child| child.first_needs > Progress::Spawned)?.needs.clone())
+        };
+        let chain: Vec<_> = std::iter::successors(last, waited_for).collect();
         let stage = |(component, marks): &(Component, Marks)| {
             let waits = marks.iter().zip(marks.iter().skip(1));
             Stage {

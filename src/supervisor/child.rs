@@ -14,6 +14,8 @@ pub const STABLE_AFTER: Duration = Duration::from_secs(60);
 const STARTING_STOP_TIMEOUT: Duration = Duration::from_millis(500);
 /// Lets requests that are under way finish. Watches never do.
 const CLIENTS_STOP_TIMEOUT: Duration = Duration::from_millis(300);
+/// A child that starts beside its dependencies waits at least this long for them. The apiserver waits 20 s for etcd.
+const MIN_OWN_WAIT: Duration = Duration::from_secs(10);
 /// Limits memory, and how long a child can extend its start by giving new reasons.
 pub const MAX_REASONS: usize = 32;
 
@@ -126,6 +128,13 @@ impl<Id: Copy + PartialEq> Child<Id> {
             Lifecycle::Running(_) if !self.is_outdated => Some(Progress::Spawned),
             _ => None,
         }
+    }
+
+    /// Whether an exit now is the process's own fault, although a dependency is not ready.
+    pub fn is_waiting_by_itself(&self, now: Instant) -> bool {
+        self.spec.first_needs == Progress::Spawned
+            && !self.was_ever_ready
+            && matches!(&self.lifecycle, Lifecycle::Running(run) if now - run.spawned < MIN_OWN_WAIT)
     }
 
     pub fn is_alive(&self) -> bool {

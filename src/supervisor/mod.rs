@@ -171,6 +171,7 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     fn exited(&mut self, id: Id, now: Instant, actions: &mut Vec<Action<Id>>) {
         let blocker = self.blocker(id);
         let Some(child) = self.children.iter_mut().find(|child| child.spec.id == id) else { return };
+        let blocker = blocker.filter(|_| !child.is_waiting_by_itself(now));
         if self.phase == Phase::Stopping {
             child.mark_stopped();
             actions.push(Action::Notify(Notification::ChildStopped(id)));

@@ -98,9 +98,21 @@ fn a_child_can_start_beside_its_dependency_but_only_once() {
     fixture.supervisor.children[1].spec.first_needs = Progress::Spawned;
     assert_eq!(fixture.process_actions(Event::Tick), [Spawn("store"), Spawn("api")]);
     assert_eq!(fixture.process_actions(Event::Probed("api", Health::Serving("hooks".to_owned()))), []);
+    fixture.now += 20 * SECOND;
     assert_eq!(fixture.crash("api"), Restart::WhenReady("store"));
     assert_eq!(fixture.silent("store"), []);
     assert_eq!(fixture.ready("store"), [Spawn("api")]);
+}
+
+#[test]
+fn a_child_that_exits_at_once_beside_its_dependency_fails_the_start() {
+    let mut fixture = Fixture::new();
+    fixture.supervisor.children[1].spec.first_needs = Progress::Spawned;
+    fixture.send(Event::Tick);
+    assert_eq!(
+        fixture.send(Event::Exited("api"))[0],
+        Notify(Notification::StartFailed(StartFailure::Exited("api")))
+    );
 }
 
 #[test]

@@ -153,7 +153,10 @@ fn the_timing_follows_the_chain_that_the_start_waited_for() {
     let chain: Vec<_> = stages.iter().filter(|stage| stage["critical"] == true).collect();
     let names: Vec<_> = chain.iter().map(|stage| stage["name"].as_str().unwrap()).collect();
     assert!(
-        matches!(names[..], ["the plan", .., "etcd", "apiserver", "controller-manager" | "scheduler"]),
+        matches!(
+            names[..],
+            ["the plan", .., "keys and files", "apiserver", "controller-manager" | "scheduler"]
+        ),
         "{names:?}"
     );
     assert!(
@@ -162,5 +165,5 @@ fn the_timing_follows_the_chain_that_the_start_waited_for() {
     );
     assert!(stages.iter().all(|stage| stage["ended"].as_f64() <= timing["seconds"].as_f64()));
     let text = cluster.localkube(&["status", "--timing"]).ok();
-    assert_in_order(&text, &["the last start took", "etcd", "apiserver", "not listening", "scheduler"]);
+    assert_in_order(&text, &["the last start took", "etcd", "apiserver", "waiting for etcd", "scheduler"]);
 }

@@ -118,7 +118,7 @@ fn the_last_lines_of_a_burst_are_in_the_report() {
             "200000",
         ],
     );
-    assert!(!log.contains("kube-apiserver"));
+    assert!(!log.contains("kube-apiserver exited") && !log.contains("kube-controller-manager"), "{log}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod ingresses;
 pub mod ports;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gateways::Gateways;
@@ -26,6 +27,8 @@ const SERVING_INTERVAL: Duration = Duration::from_secs(30);
 /// An earlier controller leaves its address behind once. One that still runs writes it again.
 const MAX_OVERWRITES: u32 = 3;
 const START_TIMEOUT: Duration = Duration::from_secs(20);
+const CONFIG_FILES: [&str; 3] =
+    ["/etc/traefik/traefik.toml", "/etc/traefik/traefik.yaml", "/etc/traefik/traefik.yml"];
 
 #[derive(Clone)]
 pub struct Controller {
@@ -131,12 +134,20 @@ impl Controller {
             ports::set_held(flags.is_some());
             reporter.send(Report::Demand(Component::Ingress, flags));
         };
+        // Traefik reads it only when it starts.
+        let file = CONFIG_FILES.into_iter().find(|file| !ports::is_held() && Path::new(file).exists());
         let obstacle = match flags {
             None => None,
             Some(_) if !self.settings.is_installed => {
                 let message = "Traefik is not installed on the server, or does not run; run `localkube fetch`, then `systemctl reload localkube`";
                 Some(("NotInstalled", message.to_owned()))
             }
+            Some(_) if file.is_some() => file.map(|file| {
+                (
+                    "ConfigFile",
+                    format!("Traefik would read {file} instead of localkube's flags; move that file"),
+                )
+            }),
             Some(_) => ports::conflict(client, &self.node, &self.settings, last_taken)
                 .await?
                 .map(|message| ("PortTaken", message)),

@@ -74,7 +74,7 @@ fn obstacles_are_reported(host: &Host) {
     host.await_output("localkube status", "a program had a port of the ingress controller a moment ago");
     host.write("/etc/traefik/traefik.yml", "api: {}");
     host.sh("localkube reload").ok();
-    host.await_output("localkube status", "it would read /etc/traefik/traefik.yml");
+    host.await_event("ingress named", "would read /etc/traefik/traefik.yml");
     host.sh("rm -r /etc/traefik").ok();
     host.await_ingress_address("named", "192.0.2.2 2001:db8::2");
 
