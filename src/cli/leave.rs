@@ -60,7 +60,7 @@ pub fn run(flags: &Flags, Options { yes, drain }: Options) -> Result<ExitCode, E
         server.map(|member| &member.name).or(stored.worker.as_ref().and(stored.node_name.as_ref()))
     else {
         // After `reset`, the next start would join again.
-        if !stored.has_data() && join::drop_in(&Sources::read(flags))?.exists() {
+        if matches!(has_cluster(&layout), Ok(false)) && join::drop_in(&Sources::read(flags))?.exists() {
             forget_cluster(flags, &base)?;
             return print::text("this host will not join again, and its service is disabled\n");
         }

@@ -16,9 +16,15 @@ const MAX_PATH_BYTES: usize = 107;
 /// Older versions of etcd accept no path in the URL. Older apiservers check etcd's health for `kubectl get cs` over HTTPS.
 const OLDEST: [(Component, Version); 2] =
     [(Component::Etcd, Version::new(3, 5, 16)), (Component::ApiServer, Version::new(1, 30, 0))];
-/// Each of these args asks for TLS.
-const TLS_FLAGS: [&str; 5] =
-    ["etcd-servers", "etcd-servers-overrides", "etcd-cafile", "etcd-certfile", "etcd-keyfile"];
+/// Each of these args asks for TLS. An egress selector dials only TCP.
+const TLS_FLAGS: [&str; 6] = [
+    "etcd-servers",
+    "etcd-servers-overrides",
+    "etcd-cafile",
+    "etcd-certfile",
+    "etcd-keyfile",
+    "egress-selector-config-file",
+];
 
 #[derive(Clone, Debug)]
 pub struct EtcdSocket(PathBuf);

@@ -35,7 +35,7 @@ impl PodCidrSizes {
         for range in pods.value.iter() {
             let is_recorded = stored.node_prefixes.contains_key(&range);
             // The first release ignored a size that does not fit.
-            let may_be_unfit = stored.has_data() && !is_recorded && !stored.allows_cidr_change;
+            let may_be_unfit = stored.has_data() && !is_recorded;
             let given = given_prefix(config, pods, range, may_be_unfit).unwrap_or_else(|problem| {
                 overrides.problems.extend(config.divides_pod_range().then_some(problem));
                 None

@@ -61,6 +61,8 @@ fn a_size_that_the_first_release_ignored_stays_a_warning() {
         assert_eq!(pod_cidr(&text, &stored), Ok(("10.244.0.0/24".to_owned(), 1)));
         stored = Plan::new(&read(&[&text]).unwrap().config, &usual(), &stored).unwrap().to_store;
     }
+    // As in a restore.
+    assert!(pod_cidr(&text, &Stored { allows_cidr_change: true, ..stored }).is_ok());
 }
 
 #[test]
