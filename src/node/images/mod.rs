@@ -25,9 +25,7 @@ pub async fn maintain_sandbox_image(importer: Importer, reporter: Reporter) -> T
     loop {
         let runtime = await_runtime().await;
         while runtime.is_reachable() {
-            if importer.recover(&runtime).await? {
-                reporter.info("removed the images of an import that a power cut interrupted".to_owned());
-            }
+            importer.recover_and_report(&runtime, &reporter).await?;
             importer.sandbox_image(&runtime).await?;
             reporter.set(Vec::new());
             tick::wait(Duration::from_secs(5)).await;
