@@ -165,5 +165,8 @@ fn the_timing_follows_the_chain_that_the_start_waited_for() {
     );
     assert!(stages.iter().all(|stage| stage["ended"].as_f64() <= timing["seconds"].as_f64()));
     let text = cluster.localkube(&["status", "--timing"]).ok();
-    assert_in_order(&text, &["the last start took", "etcd", "apiserver", "waiting for etcd", "scheduler"]);
+    assert_in_order(&text, &["the last start took", "etcd", "apiserver", "bootstrap-roles", "scheduler"]);
+    // This wait can be too short for the text.
+    let apiserver = chain.iter().find(|stage| stage["name"] == "apiserver").unwrap();
+    assert_eq!(apiserver["waits"][0]["reason"], "waiting for etcd");
 }
