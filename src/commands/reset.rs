@@ -29,7 +29,7 @@ pub async fn clear_host(
     is_the_service: bool,
 ) -> Result<StateDir, Error> {
     let explain = |error: StateError| error.explain(&base.state_dir.origin);
-    let layout = Layout::new(&fs_err::canonicalize(&base.state_dir.value)?);
+    let layout = resolved_layout(base)?;
     // A unit that keeps failing holds no lock between its attempts, and would make a new cluster.
     if is_the_service && let Ok(manager) = Manager::connect().await {
         manager.stop_and_wait(SERVICE).await.map_err(Error::failed)?;
@@ -53,7 +53,7 @@ pub async fn clear_host(
 
 /// Can be run again after a failure, because the `format` file and the lock are deleted last.
 pub async fn reset(base: &Base, external_runtime: Option<&Path>, is_the_service: bool) -> Result<(), Error> {
-    let layout = Layout::new(&fs_err::canonicalize(&base.state_dir.value)?);
+    let layout = resolved_layout(base)?;
     reject_user_mounts(base)?;
     let state = clear_host(base, external_runtime, is_the_service).await?;
     for entry in fs_err::read_dir(layout.root())? {
@@ -74,7 +74,7 @@ pub async fn reset(base: &Base, external_runtime: Option<&Path>, is_the_service:
 
 /// A reset must not empty the user's mounts, and their data would be unreadable without the keys.
 pub fn reject_user_mounts(base: &Base) -> Result<(), Error> {
-    let layout = Layout::new(&fs_err::canonicalize(&base.state_dir.value)?);
+    let layout = resolved_layout(base)?;
     let is_ours = |point: &Path| {
         [layout.kubelet_data(), layout.containerd_data()]
             .iter()
@@ -87,6 +87,11 @@ pub fn reject_user_mounts(base: &Base) -> Result<(), Error> {
         )),
         None => Ok(()),
     }
+}
+
+/// The mount table has no symbolic links.
+fn resolved_layout(base: &Base) -> std::io::Result<Layout> {
+    Ok(Layout::new(&fs_err::canonicalize(&base.state_dir.value)?))
 }
 
 /// A daemon that is asked to stop exits with success, so systemd does not start it again.

@@ -29,6 +29,7 @@ pub fn prepare(config: &Config, plan: &mut Plan) -> Option<Seeds> {
         files: &[],
     };
     let seeds = Cache::of(&config.base).get(&key)?;
+    // CoreDNS still waits, because its role is not built in.
     for child in &mut plan.children {
         if [Component::Scheduler, Component::Proxy].contains(&child.component) {
             child.first_needs = Progress::Serving;

@@ -13,7 +13,7 @@ use crate::state::Layout;
 
 /// The size of `sun_path`, without the terminator.
 const MAX_PATH_BYTES: usize = 107;
-/// Older versions of etcd accept no path in the URL. Older apiservers check etcd's health for `kubectl get cs` over HTTPS.
+/// The oldest versions that are known to work. etcd 3.4 accepts no path in the URL.
 const OLDEST: [(Component, Version); 2] =
     [(Component::Etcd, Version::new(3, 5, 16)), (Component::ApiServer, Version::new(1, 30, 0))];
 /// Each of these args asks for TLS. An egress selector dials only TCP.
@@ -34,7 +34,7 @@ impl EtcdSocket {
     pub(super) fn resolve(config: &Config, facts: &Facts, layout: &Layout) -> Option<Self> {
         let path = layout.etcd_socket();
         let bytes = path.as_os_str().as_encoded_bytes();
-        // The path goes into a list of URLs, and the two programs unescape it differently.
+        // The path goes into a list of URLs, so it must need no escaping.
         let is_plain = bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(byte));
         let is_supported = OLDEST.iter().all(|(component, oldest)| {
             facts.programs.get(component).is_some_and(|program| program.version >= *oldest)

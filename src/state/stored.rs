@@ -61,11 +61,17 @@ impl Stored {
     /// For a lost record: takes the server's node and the pods' ranges from what the server has published.
     pub fn adopt_node(&mut self, ClusterSettings { pod_cidr, server_node, .. }: &ClusterSettings) {
         let Some(node) = server_node else { return };
-        let prefix_in = |range: IpNet| {
-            Some((range, node.pod_cidrs.iter().find(|cidr| range.contains(*cidr))?.prefix_len()))
-        };
-        self.node_prefixes = pod_cidr.iter().filter_map(prefix_in).collect();
+        self.node_prefixes = Self::prefixes_of(pod_cidr.iter(), &node.pod_cidrs);
         (self.pod_cidr, self.node_name) = (pod_cidr.iter().collect(), Some(node.name.clone()));
+    }
+
+    /// The value of `node_prefixes` that some nodes' pod CIDRs imply.
+    pub fn prefixes_of(ranges: impl Iterator<Item = IpNet>, pod_cidrs: &[IpNet]) -> BTreeMap<IpNet, u8> {
+        ranges
+            .filter_map(|range| {
+                Some((range, pod_cidrs.iter().find(|cidr| range.contains(*cidr))?.prefix_len()))
+            })
+            .collect()
     }
 
     /// Takes no lock and changes nothing.

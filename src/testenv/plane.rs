@@ -66,18 +66,14 @@ pub struct Plane {
 impl Plane {
     /// `log` replaces the default log file, which is deleted with the folder.
     pub fn begin(options: PlaneOptions, log: Option<File>) -> io::Result<Self> {
-        Self::begin_with(options, log, Cache::of_user)
+        Self::begin_with(options, log, Cache::of_user())
     }
 
-    fn begin_with(
-        options: PlaneOptions,
-        log: Option<File>,
-        cache: impl FnOnce() -> Cache + Send + 'static,
-    ) -> io::Result<Self> {
+    fn begin_with(options: PlaneOptions, log: Option<File>, cache: Cache) -> io::Result<Self> {
         let ((sender, ready), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
         let thread = std::thread::Builder::new().name("control-plane".to_owned()).spawn(move || {
             let mut sender = Some(sender);
-            let result = runner::block_on(run_plane(&options, cache(), log, &mut sender, stopped));
+            let result = runner::block_on(run_plane(&options, cache, log, &mut sender, stopped));
             // Report the error only after the processes and the folder are gone.
             if let (Err(error), Some(sender)) = (result, sender) {
                 let _ = sender.send(Err(error));
@@ -108,8 +104,7 @@ pub async fn cache_seeds(base: &Base) -> Result<(), Error> {
     }
     let spec =
         PlaneSpec { features: Default::default(), programs, settings: String::new(), files: Vec::new() };
-    let cache = Cache::of(base);
-    Plane::begin_with(PlaneOptions::from_spec(spec)?, None, || cache)?.ready().await.map(drop)
+    Plane::begin_with(PlaneOptions::from_spec(spec)?, None, Cache::of(base))?.ready().await.map(drop)
 }
 
 async fn run_plane(

@@ -81,11 +81,9 @@ async fn candidate(
         others: record.servers.into_values().collect(),
         ..ServerMembership::default()
     };
-    let pod_cidrs = || member.others.iter().flat_map(|other| &other.pod_cidrs);
-    let size =
-        |range| Some((range, pod_cidrs().find(|cidr| ipnet::IpNet::contains(&range, *cidr))?.prefix_len()));
+    let pod_cidrs: Vec<_> = member.others.iter().flat_map(|other| &other.pod_cidrs).copied().collect();
     Ok(Stored {
-        node_prefixes: info.cluster_settings.pod_cidr.iter().filter_map(size).collect(),
+        node_prefixes: Stored::prefixes_of(info.cluster_settings.pod_cidr.iter(), &pod_cidrs),
         node_name,
         tunnel: Some(info.shared.tunnel),
         has_external_etcd: config.external_etcd().is_some(),
