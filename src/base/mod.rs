@@ -1,5 +1,6 @@
 //! What every other folder uses: errors, origins, component names and background tasks.
 
+pub mod allocator;
 pub mod component;
 pub mod descriptors;
 pub mod diagnostic;

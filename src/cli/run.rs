@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
 use super::setup;
+use crate::base::allocator;
 use crate::base::error::Error;
 use crate::config::{Flags, Sources};
 use crate::daemon::handover::give::CHECK_FLAG;
@@ -37,6 +38,7 @@ pub fn run(flags: &Flags, options: &Options) -> Result<ExitCode, Error> {
             |()| ExitCode::SUCCESS,
         ));
     }
+    allocator::limit_retained_memory();
     let inherited = take::receive()?.map(|record| with_sources(record, flags)).transpose()?;
     let (mut log, read) = (Log::start(options.quiet)?, reader(flags, inherited.as_ref()));
     let daemon =

@@ -23,6 +23,7 @@ use time::OffsetDateTime;
 use tokio::sync::mpsc;
 use watch::{Addresses, Certificates};
 
+use crate::base::allocator;
 use crate::base::component::Component;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
@@ -117,6 +118,8 @@ async fn reconcile(
     let (mut addresses, mut certificates) = (Addresses::watch(), Certificates::watch(&state.layout));
     let mut retries = tokio::time::interval(RETRY_INTERVAL);
     loop {
+        // Planning takes more memory than anything else that an idle daemon does.
+        tokio::task::spawn_blocking(allocator::release_free_memory);
         reconciler.annotate();
         let must_retry = reconciler.apply_error.is_some();
         let is_due = tokio::select! {

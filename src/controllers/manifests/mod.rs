@@ -1,6 +1,5 @@
 //! Applies the files of the manifests folder, at the start and when they change.
 
-mod allocator;
 mod file;
 mod json;
 mod once;
@@ -24,7 +23,7 @@ use self::retry::Retry;
 use super::Api;
 use super::objects::{Applier, ApplyError, IfImmutable, Object};
 use crate::base::task::{Reporter, TaskResult};
-use crate::base::tick;
+use crate::base::{allocator, tick};
 use crate::controllers::ControllerError;
 use crate::host::folder::POLL_INTERVAL;
 use crate::host::folder::tree::{self, Revision, Tree};
@@ -48,7 +47,6 @@ struct Folder {
 
 /// A file is parsed and applied once for each change. After that, only its rejected objects are retried.
 pub async fn run(api: Api, root: PathBuf, reporter: Reporter) -> TaskResult<ControllerError> {
-    allocator::limit_retained_memory();
     let client = api.client()?;
     let mut folder =
         Folder { client, reporter, files: BTreeMap::new(), scan_problems: Vec::new(), reported: None };
