@@ -49,8 +49,11 @@ pub enum Check {
         name: String,
         schedulable: bool,
     },
-    /// The runtime on this socket has this image.
-    Image(PathBuf, String),
+    /// The runtime has the sandbox image, and no image that a power cut may have damaged.
+    Images {
+        socket: PathBuf,
+        unsynced_imports: PathBuf,
+    },
     /// A pod reaches DNS through its Service, and another pod.
     PodNetwork(Box<PodPaths>),
 }
@@ -96,7 +99,7 @@ impl Probe {
             Check::Https(access, path) => access.server.url() + path,
             Check::Http(server, path) => server.plain_url() + path,
             Check::Certified(server, _) => server.url(),
-            Check::Cri(socket) | Check::Socket(socket) | Check::Image(socket, _) => {
+            Check::Cri(socket) | Check::Socket(socket) | Check::Images { socket, .. } => {
                 format!("unix://{}", socket.display())
             }
             Check::Dns(server, name) => format!("dns://{server}/{name}"),

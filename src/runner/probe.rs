@@ -14,8 +14,9 @@ use crate::clients::tls::Tls;
 use crate::host::folder;
 use crate::network::checks::{self, PathError};
 use crate::node::cri::Runtime;
+use crate::node::images;
 use crate::plan::identity::Access;
-use crate::plan::{Check, Probe};
+use crate::plan::{Check, Probe, sandbox_image};
 use crate::supervisor::Health;
 
 /// Longer than the two seconds that the apiserver gives etcd within its own check.
@@ -166,8 +167,13 @@ async fn run_check(
             answer.err().map(|error| error.to_string().into())
         }
         Check::Socket(path) => tokio::net::UnixStream::connect(path).await.map(|_| None)?,
-        Check::Image(socket, name) => unless(
-            Runtime::connect(socket).await?.has_image(name).await?,
+        Check::Images { unsynced_imports, .. }
+            if images::needs_recovery(unsynced_imports.clone()).await? =>
+        {
+            unless(false, images::RECOVERING)
+        }
+        Check::Images { socket, .. } => unless(
+            Runtime::connect(socket).await?.has_image(&sandbox_image::name()).await?,
             "the sandbox image is not imported",
         ),
         Check::Dns(server, name) => match checks::resolve(None, *server, name).await {

@@ -85,6 +85,19 @@ impl Ctr<'_> {
         Ok(())
     }
 
+    /// Removes each container's writable layer, which keeps its image's layers. Only for when none runs.
+    pub async fn remove_container_snapshots(self) -> io::Result<()> {
+        for row in self.run(&["snapshots", "ls"]).await?.lines() {
+            // The key is the container's ID. Other active snapshots belong to a lease.
+            if let [key, _parent, "Active"] = Vec::from_iter(row.split_whitespace())[..]
+                && key.bytes().all(|byte| byte.is_ascii_hexdigit())
+            {
+                self.run(&["snapshots", "rm", "--", key]).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn run(self, args: &[&str]) -> io::Result<String> {
         tool::run(self.0, &[&GLOBAL, args].concat(), empty()).await
     }

@@ -77,6 +77,8 @@ impl Importer {
             if let Some(trusted) = &record.trusted_images {
                 was_interrupted = true;
                 files::remove_if_present(&self.layout.imported_archives())?;
+                // A new import would reuse any layer that something still keeps.
+                Ctr(&self.ctr).remove_container_snapshots().await?;
                 Ctr(&self.ctr).remove_expiring_leases().await?;
                 for id in runtime.image_ids().await?.difference(trusted) {
                     runtime.remove_image(id).await?;

@@ -46,6 +46,13 @@ impl Records {
         folder.read_dir().is_ok_and(|mut entries| entries.next().is_some())
     }
 
+    pub fn exist_from_earlier_boot(folder: &Path) -> io::Result<bool> {
+        let now = boot()?;
+        let mut files =
+            folder::list(folder, |_| true)?.into_iter().filter_map(|stamp| File::open(stamp.path).ok());
+        Ok(files.any(|file| trusted_images(&file, &now).is_some()))
+    }
+
     pub fn lock(folder: PathBuf) -> io::Result<Self> {
         if !folder.exists() {
             files::create_private_dir(&folder)?;
@@ -73,14 +80,18 @@ impl Records {
             // The import may have just finished.
             let Ok(file) = File::open(&path) else { continue };
             if file.try_lock().is_ok() {
-                // An incomplete record means that the import never began.
-                let contents = serde_json::from_reader::<_, Contents>(io::BufReader::new(&file)).ok();
-                let trusted_images = contents.filter(|then| then.boot != now).map(|then| then.images);
+                let trusted_images = trusted_images(&file, &now);
                 records.push(Record { path, file, trusted_images });
             }
         }
         Ok(records)
     }
+}
+
+/// An incomplete record means that the import never began.
+fn trusted_images(record: &File, boot: &str) -> Option<BTreeSet<String>> {
+    let then: Contents = serde_json::from_reader(io::BufReader::new(record)).ok()?;
+    (then.boot != boot).then_some(then.images)
 }
 
 fn boot() -> io::Result<String> {

@@ -112,6 +112,9 @@ fn a_power_cut_as_an_import_from_a_pipe_ends_leaves_no_empty_files() {
     host.sh("chmod +x /var/stalling/ctr; systemd-run -q sh -c 'cat /var/app.tar | localkube --config /var/stalling.toml image import -'").ok();
     host.await_output("ls /var/unpacked && echo found", "found");
     host.await_output(&format!("{CTR} images ls -q"), "app:1");
+    // A container keeps the image's layers. Its end may sync them, so the test empties the program.
+    host.runs(&["app:1"], "Never", "app:1");
+    host.sh("cd $(dirname $(grep -lx app:1 /var/lib/localkube/containerd/*overlayfs/snapshots/*/fs/www/image)); : >../bin/busybox; sync ../bin/busybox").ok();
     ["cut", "up"].iter().for_each(|verb| drop(host.tool(verb, &[]).ok()));
 
     host.sh("systemctl start localkube; cat /var/app.tar | localkube image import -").ok();

@@ -36,7 +36,10 @@ pub fn describe(draft: &mut Draft, node: &Node, host: &RuntimeFacts) -> Supervis
     }
     let socket = &node.cri_socket;
     draft.supervision(Probe {
-        awaits: Some(Check::Image(socket.clone(), sandbox_image::name())),
+        awaits: Some(Check::Images {
+            socket: socket.clone(),
+            unsynced_imports: draft.cluster.layout.unsynced_imports(),
+        }),
         ..Probe::new(Check::Cri(socket.clone()))
     })
 }
