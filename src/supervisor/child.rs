@@ -137,6 +137,15 @@ impl<Id: Copy + PartialEq> Child<Id> {
             && matches!(&self.lifecycle, Lifecycle::Running(run) if now - run.spawned < MIN_OWN_WAIT)
     }
 
+    /// Whether this started beside a dependency that was ready too late for its retries, which back off.
+    pub fn has_waited_too_long_for(&self, other: &Self) -> bool {
+        let Lifecycle::Running(run) = &self.lifecycle else { return false };
+        self.spec.first_needs == Progress::Spawned
+            && !self.was_ever_ready
+            && self.spec.needs.contains(&other.spec.id)
+            && other.ready_at.is_some_and(|ready| ready >= run.spawned + MIN_OWN_WAIT)
+    }
+
     pub fn is_alive(&self) -> bool {
         matches!(self.lifecycle, Lifecycle::Running(_) | Lifecycle::Signalled { .. })
     }

@@ -169,7 +169,10 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     }
 
     fn exited(&mut self, id: Id, now: Instant, actions: &mut Vec<Action<Id>>) {
-        let blocker = self.blocker(id);
+        let blocker = self.blocker(id).or_else(|| {
+            let child = self.children.iter().find(|child| child.spec.id == id)?;
+            self.children.iter().find(|other| child.has_waited_too_long_for(other)).map(|late| late.spec.id)
+        });
         let Some(child) = self.children.iter_mut().find(|child| child.spec.id == id) else { return };
         let blocker = blocker.filter(|_| !child.is_waiting_by_itself(now));
         if self.phase == Phase::Stopping {

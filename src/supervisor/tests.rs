@@ -105,6 +105,22 @@ fn a_child_can_start_beside_its_dependency_but_only_once() {
 }
 
 #[test]
+fn a_child_that_gives_up_just_after_its_late_dependency_is_ready_gets_one_more_start() {
+    let mut fixture = Fixture::new();
+    fixture.supervisor.children[1].spec.first_needs = Progress::Spawned;
+    fixture.send(Event::Tick);
+    fixture.now += 19 * SECOND;
+    fixture.ready("store");
+    fixture.now += SECOND;
+    assert!(fixture.send(Event::Exited("api")).contains(&Spawn("api")));
+    fixture.now += 20 * SECOND;
+    assert_eq!(
+        fixture.send(Event::Exited("api"))[0],
+        Notify(Notification::StartFailed(StartFailure::Exited("api")))
+    );
+}
+
+#[test]
 fn a_child_that_exits_at_once_beside_its_dependency_fails_the_start() {
     let mut fixture = Fixture::new();
     fixture.supervisor.children[1].spec.first_needs = Progress::Spawned;
