@@ -50,7 +50,6 @@ pub async fn watch_folder(
         reporter.set(Vec::new());
         return std::future::pending().await;
     };
-    importer.recover_and_report(&Runtime::connect(Path::new(CONTAINERD_SOCKET)).await?, &reporter).await?;
     let record_file = importer.layout.imported_archives();
     let mut done: Vec<ImportedArchive> = files::read_if_present(&record_file)?
         .and_then(|text| serde_json::from_str(&text).ok())

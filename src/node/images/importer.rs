@@ -14,7 +14,6 @@ use super::error::{ArchiveError, ImportError, platform_help};
 use super::names::Reference;
 use super::unsynced::Records;
 use crate::base::json::{items, text};
-use crate::base::task::Reporter;
 use crate::host::resources::Reserve;
 use crate::node::cri::Runtime;
 use crate::plan::sandbox_image::{self, ARCHITECTURE};
@@ -57,16 +56,8 @@ impl Importer {
         Ok(())
     }
 
-    /// For the daemon's tasks, of which any may be the first to find an interrupted import.
-    pub async fn recover_and_report(&self, runtime: &Runtime, reporter: &Reporter) -> io::Result<()> {
-        if self.recover(runtime).await? {
-            reporter.info("removed the images of an import that a power cut interrupted".to_owned());
-        }
-        Ok(())
-    }
-
     /// Cleans up after interrupted imports. Returns whether it removed images because of a power cut.
-    async fn recover(&self, runtime: &Runtime) -> io::Result<bool> {
+    pub async fn recover(&self, runtime: &Runtime) -> io::Result<bool> {
         let folder = self.layout.unsynced_imports();
         if !Records::exist(&folder) {
             return Ok(false);

@@ -31,7 +31,9 @@ pub async fn maintain_sandbox_image(importer: Importer, reporter: Reporter) -> T
     loop {
         let runtime = await_runtime().await;
         while runtime.is_reachable() {
-            importer.recover_and_report(&runtime, &reporter).await?;
+            if importer.recover(&runtime).await? {
+                reporter.info("removed the images of an import that a power cut interrupted".to_owned());
+            }
             importer.sandbox_image(&runtime).await?;
             reporter.set(Vec::new());
             tick::wait(Duration::from_secs(5)).await;
