@@ -43,7 +43,11 @@ impl Diagnostic {
     }
 
     pub fn warning(title: impl Display) -> Self {
-        Self { severity: Severity::Warning, ..Self::error(title) }
+        Self::error(title).into_warning()
+    }
+
+    pub fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
     }
 
     /// Stands for `count` diagnostics that are not shown.

@@ -30,6 +30,7 @@ pub use programs::Program;
 pub use search::{KUBECTL_WRAPPER, components_dir, is_kubectl_wrapper, locate, missing_folders};
 
 use crate::base::component::Component;
+use crate::base::diagnostic::Diagnostic;
 use crate::base::error::{Error, refuse_errors};
 use crate::config::{Config, DnsName};
 use crate::state::{Layout, PrivateKey, PublicKey};
@@ -47,6 +48,7 @@ pub struct Facts {
     pub spare_port: ports::Reservation,
     /// `None` until the daemon has made this host's key, and for a user who cannot read it.
     pub wireguard_key: Option<PublicKey>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl Facts {
@@ -57,7 +59,7 @@ impl Facts {
             tokio::join!(programs::inspect_all(config, cache, &mut problems), HostNetwork::read());
         let node =
             if config.has_node() { Some(NodeFacts::gather(config, &mut problems).await) } else { None };
-        refuse_errors(problems)?;
+        let warnings = refuse_errors(problems)?;
 
         let hostname =
             nix::unistd::gethostname().ok().and_then(|name| name.to_str()?.replace('_', "-").parse().ok());
@@ -69,6 +71,7 @@ impl Facts {
             external_etcd: None,
             spare_port: ports::Reservation::new()?,
             wireguard_key: PrivateKey::read(&Layout::of(&config.base)).map(|key| key.public()),
+            warnings,
         })
     }
 }

@@ -12,7 +12,7 @@ use semver::Version;
 use super::cache::Cache;
 use super::folder::Stamp;
 use super::inputs::Input;
-use super::{Help, PinnedBinary, inputs, locate, missing_folders};
+use super::{Help, PinnedBinary, inputs, locate, missing_folders, search};
 use crate::base::component::Component;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::Config;
@@ -30,22 +30,28 @@ pub struct Program {
     pub stamps: Vec<Input>,
 }
 
+/// The cluster runs without an on-demand program, so a broken one is only a warning.
 pub async fn inspect_all(
     config: &Config,
     cache: &Cache,
     problems: &mut Vec<Diagnostic>,
 ) -> BTreeMap<Component, Program> {
-    problems.extend(missing_folders(&config.base.bin_dirs));
+    let bin_dirs = &config.base.bin_dirs;
+    problems.extend(missing_folders(bin_dirs));
     let results = join_all(config.components().map(|component| inspect(component, config, cache))).await;
-    let programs = config.components().zip(results);
+    let mut programs = BTreeMap::new();
+    for (component, result) in config.components().zip(results) {
+        match result {
+            Ok(program) => drop(programs.insert(component, program)),
+            Err(problem) if !component.is_on_demand() => problems.push(problem),
+            Err(problem) if search::exists(component.program(), &bin_dirs.value) => {
+                problems.push(problem.into_warning());
+            }
+            // The task that needs the component reports that it is missing.
+            Err(_) => {}
+        }
+    }
     programs
-        .filter_map(|(component, result)| {
-            // The task that needs an on-demand component reports that it is missing.
-            let result =
-                result.map_err(|problem| problems.extend((!component.is_on_demand()).then_some(problem)));
-            Some((component, result.ok()?))
-        })
-        .collect()
 }
 
 /// The installer calls this to make the first start half a second faster.

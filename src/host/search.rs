@@ -34,26 +34,33 @@ pub fn missing_folders(bin_dirs: &Sourced<Vec<PathBuf>>) -> impl Iterator<Item =
     })
 }
 
-pub fn locate(name: &str, bin_dirs: &[PathBuf]) -> Result<PathBuf, Diagnostic> {
-    let mut own_dirs = bin_dirs.to_vec();
-    own_dirs.extend(user::components_dir());
-    own_dirs.push(SYSTEM_COMPONENTS_DIR.into());
+fn own_dirs(bin_dirs: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    bin_dirs.iter().cloned().chain(user::components_dir()).chain([SYSTEM_COMPONENTS_DIR.into()])
+}
+
+fn first_file(name: &str, bin_dirs: &[PathBuf]) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let others =
         env::split_paths(&path).filter(|dir| dir.is_absolute()).chain(DISTRIBUTION_DIRS.map(PathBuf::from));
-    match own_dirs
-        .iter()
-        .cloned()
+    own_dirs(bin_dirs)
         .chain(others)
         .map(|dir| dir.join(name))
         .find(|candidate| candidate.is_file() && !is_kubectl_wrapper(candidate))
-    {
+}
+
+/// Whether or not the program can run.
+pub fn exists(name: &str, bin_dirs: &[PathBuf]) -> bool {
+    first_file(name, bin_dirs).is_some()
+}
+
+pub fn locate(name: &str, bin_dirs: &[PathBuf]) -> Result<PathBuf, Diagnostic> {
+    match first_file(name, bin_dirs) {
         Some(found) if access(&found, AccessFlags::X_OK).is_ok() => Ok(found),
         // Skipping to the next folder would run a different version than the user installed.
         Some(found) => Err(Diagnostic::error(format!("{} is not executable", found.display()))
             .help(format!("run `chmod +x {}`", found.display()))),
         None => {
-            let searched: Vec<_> = own_dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+            let searched: Vec<_> = own_dirs(bin_dirs).map(|dir| dir.display().to_string()).collect();
             let help = match source(name) {
                 Some(source) => format!(
                     "run `localkube fetch` or packaging/install.sh; or install {source} and add the folder of {name} to `bin-dirs`"

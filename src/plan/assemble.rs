@@ -25,7 +25,7 @@ impl Plan {
 
     /// Builds as much of the plan as possible, and returns it with its problems.
     pub fn draft(config: &Config, facts: &Facts, stored: &Stored) -> Result<(Self, Vec<Diagnostic>), Error> {
-        let mut problems = Vec::new();
+        let mut problems = facts.warnings.clone();
         let Some(cluster) = Cluster::resolve(config, facts, stored, &mut problems) else {
             return Err(Error::Refused(problems));
         };

@@ -37,6 +37,7 @@ fn facts(kubernetes_minor: u64, help: &str) -> Facts {
         external_etcd: None,
         wireguard_key: None,
         spare_port: Reservation::new().unwrap(),
+        warnings: Vec::new(),
     }
 }
 

@@ -63,6 +63,9 @@ fn obstacles_are_reported(host: &Host) {
         &host.sh("localkube status").ok(),
         &["problem: ingress: Ingress default/named: Traefik is not installed"],
     );
+    host.sh(&format!("install -m 644 /dev/null {TRAEFIK}")).ok();
+    assert_has(&host.sh("localkube check 2>&1").ok(), &[&format!("warning: {TRAEFIK} is not executable")]);
+    host.sh(&format!("rm {TRAEFIK}")).ok();
     host.apply(&load_balancers::service("first", 443));
     host.await_address("first", "192.0.2.2");
     // In a folder that Traefik's user cannot enter.
