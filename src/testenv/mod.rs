@@ -13,6 +13,7 @@ mod apply;
 mod bootstrap;
 pub(crate) mod command;
 mod folder;
+mod json_lines;
 mod lease;
 pub(crate) mod nodes;
 mod options;

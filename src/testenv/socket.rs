@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
+use super::json_lines;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
 use crate::host::user;
@@ -108,13 +109,12 @@ fn is_same_user(stream: &UnixStream) -> bool {
 }
 
 pub async fn send(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<()> {
-    stream.write_all((serde_json::to_string(&(VERSION, message))? + "\n").as_bytes()).await
+    json_lines::send(stream, &(VERSION, message)).await
 }
 
 pub async fn receive<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T> {
-    let mut line = String::new();
-    tokio::time::timeout(RECEIVE_TIMEOUT, BufReader::new(stream).take(MAX_LINE_BYTES).read_line(&mut line))
-        .await??;
-    let (version, message): (String, T) = serde_json::from_str(&line)?;
+    let mut limited = BufReader::new(stream).take(MAX_LINE_BYTES);
+    let (version, message): (String, T) =
+        tokio::time::timeout(RECEIVE_TIMEOUT, json_lines::receive(&mut limited)).await??;
     if version == VERSION { Ok(message) } else { Err(ErrorKind::Unsupported.into()) }
 }

@@ -24,6 +24,7 @@ use crate::host::user;
 use crate::pki;
 use crate::state::files;
 use crate::testenv::folder::Folder;
+use crate::testenv::json_lines;
 use crate::testenv::plane::{self, Details};
 
 /// The name that manifests for kind and minikube use.
@@ -49,7 +50,7 @@ impl Cluster {
         launch_helper(&localkube, &folder.paths.0).await?;
         let remote = Remote::of(&folder.paths).ok_or_else(|| Error::failed("the helper did not start"))?;
         let mut connection = protocol::with_socket(&folder.paths.0, UnixStream::connect)?;
-        connection.write_all(protocol::line(&Request::Start(spec.into()))?.as_bytes())?;
+        connection.write_all(json_lines::line(&Request::Start(spec.into()))?.as_bytes())?;
         let ((sender, started), reports) = (oneshot::channel(), connection.try_clone()?);
         let reader =
             std::thread::Builder::new().name("nodes".to_owned()).spawn(|| read_reports(reports, sender))?;

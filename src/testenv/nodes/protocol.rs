@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use ipnet::Ipv4Net;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::host::Firewall;
 use crate::testenv::plane::NodeAddresses;
@@ -120,17 +118,4 @@ pub struct Output {
 pub fn with_socket<T>(folder: &Path, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
     let folder = fs_err::File::open(folder)?;
     act(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into())
-}
-
-pub fn line(message: &impl Serialize) -> io::Result<String> {
-    Ok(serde_json::to_string(message)? + "\n")
-}
-
-pub async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
-    stream.write_all(line(message)?.as_bytes()).await
-}
-
-pub async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncBufRead + Unpin)) -> io::Result<T> {
-    let line = stream.lines().next_line().await?.ok_or(ErrorKind::UnexpectedEof)?;
-    Ok(serde_json::from_str(&line)?)
 }

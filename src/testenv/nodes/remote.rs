@@ -10,6 +10,7 @@ use tokio::net::UnixStream;
 use super::protocol::{self, NodeId, Output, Request, SOCKET};
 use crate::base::error::Error;
 use crate::testenv::folder::Paths;
+use crate::testenv::json_lines;
 
 pub struct Remote {
     folder: PathBuf,
@@ -50,7 +51,7 @@ impl Remote {
     }
 
     pub(super) async fn nodes(&self) -> io::Result<impl Iterator<Item = NodeId> + use<>> {
-        Ok(NodeId::all(protocol::receive(&mut BufReader::new(self.ask(&Request::Count).await?)).await?))
+        Ok(NodeId::all(json_lines::receive(&mut BufReader::new(self.ask(&Request::Count).await?)).await?))
     }
 
     pub(super) async fn run(
@@ -67,14 +68,14 @@ impl Remote {
             let _ = tokio::io::copy(&mut input, &mut writer).await;
             let _ = writer.shutdown().await;
         };
-        tokio::join!(feed, protocol::receive(&mut reader)).1
+        tokio::join!(feed, json_lines::receive(&mut reader)).1
     }
 
     pub(super) async fn ask(&self, request: &Request) -> io::Result<UnixStream> {
         let stream = protocol::with_socket(&self.folder, std::os::unix::net::UnixStream::connect)?;
         stream.set_nonblocking(true)?;
         let mut stream = UnixStream::from_std(stream)?;
-        protocol::send(&mut stream, request).await?;
+        json_lines::send(&mut stream, request).await?;
         Ok(stream)
     }
 }

@@ -36,6 +36,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use super::protocol::{self, Failure, Report, Request};
 use super::role::COMMAND;
 use crate::controllers;
+use crate::testenv::json_lines;
 
 /// The test connects at once, unless it was killed.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -70,20 +71,20 @@ pub async fn serve() -> io::Result<()> {
         tokio::time::timeout(CONNECT_TIMEOUT, listener.accept()).await??.0.into_split();
     let mut reader = BufReader::new(reader);
     let prepare = async {
-        match protocol::receive(&mut reader).await {
+        match json_lines::receive(&mut reader).await {
             Ok(Request::Start(spec)) => Nodes::prepare(*spec).await,
             _ => Err(io::Error::other("the library and the program localkube are different versions")),
         }
     };
     let nodes = match prepare.await {
         Ok(nodes) => nodes,
-        Err(error) => return protocol::send(&mut writer, &Report::Failed(error.into())).await,
+        Err(error) => return json_lines::send(&mut writer, &Report::Failed(error.into())).await,
     };
 
     let (sender, mut reports) = unbounded_channel();
     let forward = async {
         while let Some(report) = reports.recv().await {
-            let _ = protocol::send(&mut writer, &report).await;
+            let _ = json_lines::send(&mut writer, &report).await;
         }
     };
     let run = async {
@@ -102,9 +103,9 @@ pub async fn serve() -> io::Result<()> {
     }
     if let Err(error) = nodes.remove().await {
         let text = format!("cannot remove all of the nodes: {error}; the next test tries again");
-        protocol::send(&mut writer, &Report::Warning(text)).await?;
+        json_lines::send(&mut writer, &Report::Warning(text)).await?;
     }
-    protocol::send(&mut writer, &Report::Ended).await
+    json_lines::send(&mut writer, &Report::Ended).await
 }
 
 async fn run(nodes: &Nodes, reports: &UnboundedSender<Report>) -> Result<Infallible, Failure> {

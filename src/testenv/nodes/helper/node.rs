@@ -11,8 +11,9 @@ use tokio::io::{AsyncRead, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use super::namespace::{Kind, Namespace};
+use crate::testenv::json_lines;
 use crate::testenv::nodes::inside::spec::{BIN_DIR, NodeSpec, Progress};
-use crate::testenv::nodes::protocol::{self, Output};
+use crate::testenv::nodes::protocol::Output;
 use crate::testenv::nodes::role::COMMAND;
 
 /// The node ends when this is dropped.
@@ -40,7 +41,7 @@ impl Init {
             .zip(process.stdout.take())
             .zip(process.id())
             .ok_or(io::ErrorKind::BrokenPipe)?;
-        protocol::send(&mut input, &spec).await?;
+        json_lines::send(&mut input, &spec).await?;
         let mut init = Self { process, _input: input, progress: BufReader::new(output) };
         if let Progress::CannotBoot(reason) = init.progress().await? {
             return Err(io::Error::other(reason));
@@ -51,7 +52,7 @@ impl Init {
     }
 
     pub async fn progress(&mut self) -> io::Result<Progress> {
-        protocol::receive(&mut self.progress).await
+        json_lines::receive(&mut self.progress).await
     }
 
     /// Returns when every process of the node is gone.

@@ -10,8 +10,9 @@ use tokio::io::BufReader;
 use tokio::net::{UnixListener, UnixStream};
 
 use super::nodes::Nodes;
+use crate::testenv::json_lines;
 use crate::testenv::nodes::inside::spec::LOG_FILE;
-use crate::testenv::nodes::protocol::{self, Output, Request};
+use crate::testenv::nodes::protocol::{Output, Request};
 
 pub async fn serve(listener: &UnixListener, nodes: &Nodes) -> Infallible {
     let mut answers = FuturesUnordered::new();
@@ -29,14 +30,14 @@ pub async fn serve(listener: &UnixListener, nodes: &Nodes) -> Infallible {
 }
 
 async fn answer(mut stream: BufReader<UnixStream>, nodes: &Nodes) -> io::Result<()> {
-    match protocol::receive(&mut stream).await? {
+    match json_lines::receive(&mut stream).await? {
         Request::Start(_) => Ok(()),
-        Request::Count => protocol::send(&mut stream, &nodes.spec.count).await,
+        Request::Count => json_lines::send(&mut stream, &nodes.spec.count).await,
         Request::Run { node, args } => {
             let failure =
                 |error| Output { status: 1, stdout: String::new(), stderr: format!("error: {error}\n") };
             let output = nodes.get(node)?.run_localkube(&args, &mut stream).await.unwrap_or_else(failure);
-            protocol::send(&mut stream, &output).await
+            json_lines::send(&mut stream, &output).await
         }
         Request::Logs { node } => {
             let (logs, stream) = (nodes.get(node)?.slot.logs(), stream.into_inner().into_std()?);

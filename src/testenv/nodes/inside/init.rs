@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use super::root;
 use super::spec::{BIN_DIR, LOG_FILE, NodeSpec, Progress};
-use crate::testenv::nodes::protocol::line;
+use crate::testenv::json_lines::line;
 
 const NOTIFY_SOCKET: &str = "/run/localkube-test/notify";
 
