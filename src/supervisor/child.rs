@@ -130,20 +130,18 @@ impl<Id: Copy + PartialEq> Child<Id> {
         }
     }
 
-    /// Whether an exit now is the process's own fault, although a dependency is not ready.
-    pub fn is_waiting_by_itself(&self, now: Instant) -> bool {
-        self.spec.first_needs == Progress::Spawned
-            && !self.was_ever_ready
-            && matches!(&self.lifecycle, Lifecycle::Running(run) if now - run.spawned < MIN_OWN_WAIT)
-    }
-
-    /// Whether this started beside a dependency that was ready too late for its retries, which back off.
-    pub fn has_waited_too_long_for(&self, other: &Self) -> bool {
-        let Lifecycle::Running(run) = &self.lifecycle else { return false };
-        self.spec.first_needs == Progress::Spawned
-            && !self.was_ever_ready
-            && self.spec.needs.contains(&other.spec.id)
-            && other.ready_at.is_some_and(|ready| ready >= run.spawned + MIN_OWN_WAIT)
+    /// Whether `other` is a dependency whose absence explains an exit now.
+    pub fn can_blame(&self, other: &Self, now: Instant) -> bool {
+        let is_early = self.spec.first_needs == Progress::Spawned && !self.was_ever_ready;
+        self.spec.needs.contains(&other.spec.id)
+            && match &self.lifecycle {
+                // It waits by itself. Its retries back off, so it may give up although `other` is now ready.
+                Lifecycle::Running(run) if is_early => {
+                    let absent_until = other.ready_at.filter(|_| other.is_ready()).unwrap_or(now);
+                    absent_until >= run.spawned + MIN_OWN_WAIT
+                }
+                _ => !other.is_ready(),
+            }
     }
 
     pub fn is_alive(&self) -> bool {

@@ -169,12 +169,8 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
     }
 
     fn exited(&mut self, id: Id, now: Instant, actions: &mut Vec<Action<Id>>) {
-        let blocker = self.blocker(id).or_else(|| {
-            let child = self.children.iter().find(|child| child.spec.id == id)?;
-            self.children.iter().find(|other| child.has_waited_too_long_for(other)).map(|late| late.spec.id)
-        });
+        let blocker = self.blocker(id, now);
         let Some(child) = self.children.iter_mut().find(|child| child.spec.id == id) else { return };
-        let blocker = blocker.filter(|_| !child.is_waiting_by_itself(now));
         if self.phase == Phase::Stopping {
             child.mark_stopped();
             actions.push(Action::Notify(Notification::ChildStopped(id)));
@@ -330,11 +326,8 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
         }
     }
 
-    fn blocker(&self, id: Id) -> Option<Id> {
-        let needs = &self.children.iter().find(|child| child.spec.id == id)?.spec.needs;
-        self.children
-            .iter()
-            .find(|other| needs.contains(&other.spec.id) && !other.is_ready())
-            .map(|other| other.spec.id)
+    fn blocker(&self, id: Id, now: Instant) -> Option<Id> {
+        let child = self.children.iter().find(|child| child.spec.id == id)?;
+        self.children.iter().find(|other| child.can_blame(other, now)).map(|other| other.spec.id)
     }
 }
