@@ -7,11 +7,10 @@ use super::{print, reset, setup};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
 use crate::commands::join;
-use crate::commands::leave::Departure;
+use crate::commands::leave::{self, Departure, Member};
 use crate::commands::reset::{has_cluster, reject_user_mounts};
 use crate::config::{Base, DnsName, Flags, Sources, parse_duration};
 use crate::controllers;
-use crate::host::volumes;
 use crate::runner::block_on;
 use crate::state::{Layout, Stored, files};
 use crate::systemd::manager::SERVICE;
@@ -55,10 +54,7 @@ pub fn run(flags: &Flags, Options { yes, drain }: Options) -> Result<ExitCode, E
     let base = setup::find_cluster(flags)?;
     let (layout, departure) = (Layout::of(&base), drain.departure());
     let stored = Stored::read(&layout).map_err(|error| error.explain(&base.state_dir.origin))?;
-    let server = stored.server.as_ref().filter(|member| member.has_peers());
-    let Some(name) =
-        server.map(|member| &member.name).or(stored.worker.as_ref().and(stored.node_name.as_ref()))
-    else {
+    let Some(member) = Member::of(&stored) else {
         // After `reset`, the next start would join again.
         if matches!(has_cluster(&layout), Ok(false)) && join::drop_in(&Sources::read(flags))?.exists() {
             forget_cluster(flags, &base)?;
@@ -68,35 +64,25 @@ pub fn run(flags: &Flags, Options { yes, drain }: Options) -> Result<ExitCode, E
         return Err(Error::Failed(diagnostic.help("to delete a cluster, run `localkube reset`")));
     };
     reject_user_mounts(&base)?;
-    let has_volumes = [layout.volumes(), volumes::last_used(&layout)]
-        .iter()
-        .any(|folder| folder.starts_with(layout.root()) && volumes::volume_names(folder).next().is_some());
-    let has_backups = layout.backups().read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    if !yes && (has_volumes || has_backups) {
+    if !yes && leave::has_volumes_or_backups(&layout) {
         print::confirm(&format!(
             "This deletes {}, with the volumes and backups in that folder.\n",
             layout.root().display()
         ))?;
     }
-    let left = block_on(async {
-        match (&stored.worker, server) {
-            (Some(member), _) => departure.own_worker(&layout, member, name).await,
-            (_, Some(member)) => departure.own_server(&layout, member).await,
-            (None, None) => Ok(()),
-        }
-    });
-    let rest = match left {
+    let (name, is_server) = (member.name(), matches!(member, Member::Server(_)));
+    let rest = match block_on(departure.own(&layout, member)) {
         Ok(()) => String::new(),
         // The cluster answers, and would stop without this server.
-        Err(error @ Error::Refused(_)) if server.is_some() => {
+        Err(error @ Error::Refused(_)) if is_server => {
             return Err(error.with_note("this host has not left"));
         }
-        Err(error) if drain.force && (server.is_none() || yes) => {
+        Err(error) if drain.force && (!is_server || yes) => {
             print::diagnostics(&[Diagnostic::warning(error.summary())]);
             format!("; the cluster may still list it, so run `localkube remove {name}` on a server")
         }
         Err(error) => {
-            let flags = if server.is_some() { "--force --yes" } else { "--force" };
+            let flags = if is_server { "--force --yes" } else { "--force" };
             return Err(error.with_note(&format!("this host has not left; {flags} deletes its data anyway")));
         }
     };

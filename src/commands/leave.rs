@@ -8,12 +8,44 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
 use crate::controllers::servers::record::Record;
 use crate::controllers::{ApiError, nodes, raw};
+use crate::host::volumes;
 use crate::membership::drain::drain;
 use crate::membership::servers::{Peers, removal::Removal};
 use crate::membership::{ServerError, client};
-use crate::state::{Layout, Membership, ServerMembership, ServerStage};
+use crate::state::{Layout, Membership, ServerMembership, ServerStage, Stored};
 
 const DELETION_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What this host is in a cluster that it can leave.
+#[derive(Clone, Copy)]
+pub enum Member<'a> {
+    Worker { name: &'a str, membership: &'a Membership },
+    Server(&'a ServerMembership),
+}
+
+impl<'a> Member<'a> {
+    pub fn of(stored: &'a Stored) -> Option<Self> {
+        match &stored.worker {
+            Some(membership) => Some(Self::Worker { name: stored.node_name.as_ref()?, membership }),
+            None => stored.server.as_ref().filter(|server| server.has_peers()).map(Self::Server),
+        }
+    }
+
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Worker { name, .. } => name,
+            Self::Server(membership) => &membership.name,
+        }
+    }
+}
+
+/// Counts only those in the state folder, which leaving deletes.
+pub fn has_volumes_or_backups(layout: &Layout) -> bool {
+    let has_volumes = [layout.volumes(), volumes::last_used(layout)]
+        .iter()
+        .any(|folder| folder.starts_with(layout.root()) && volumes::volume_names(folder).next().is_some());
+    has_volumes || layout.backups().read_dir().is_ok_and(|mut entries| entries.next().is_some())
+}
 
 pub struct Departure<Report: Fn(String)> {
     /// `None` skips the drain.
@@ -22,8 +54,15 @@ pub struct Departure<Report: Fn(String)> {
 }
 
 impl<Report: Fn(String)> Departure<Report> {
+    pub async fn own(&self, layout: &Layout, member: Member<'_>) -> Result<(), Error> {
+        match member {
+            Member::Worker { name, membership } => self.own_worker(layout, membership, name).await,
+            Member::Server(membership) => self.own_server(layout, membership).await,
+        }
+    }
+
     /// A node may not delete its Node, so it asks the server to.
-    pub async fn own_worker(&self, layout: &Layout, member: &Membership, name: &str) -> Result<(), Error> {
+    async fn own_worker(&self, layout: &Layout, member: &Membership, name: &str) -> Result<(), Error> {
         let (client, _) = match client::reach(layout, member).await {
             Err(ServerError::Removed { .. }) => return Ok(()),
             reached => reached?,
@@ -55,7 +94,7 @@ impl<Report: Fn(String)> Departure<Report> {
         Ok(())
     }
 
-    pub async fn own_server(&self, layout: &Layout, member: &ServerMembership) -> Result<(), Error> {
+    async fn own_server(&self, layout: &Layout, member: &ServerMembership) -> Result<(), Error> {
         if member.stage == ServerStage::Removed {
             return Ok(());
         }
