@@ -5,6 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use procfs::process::{Process, StatFlags};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -22,6 +23,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// An external runtime may have to pull its sandbox image.
 const SANDBOX_TIMEOUT: Duration = Duration::from_secs(120);
+/// A sandbox that lives this long counts as started, since a runtime other than runc need not call exec.
+const EXEC_TIMEOUT: Duration = Duration::from_secs(5);
 /// Not a failure: the plugin works, and pods are using all the addresses.
 const POD_CIDR_FULL: &str = "no IP addresses available";
 
@@ -122,7 +125,14 @@ impl SandboxCheck {
         let has_network = !self.node.subnets.is_empty();
         let parent = if self.node.systemd_cgroups { "system.slice" } else { "/" };
         let id = runtime.run_sandbox("localkube-check", parent, has_network).await?;
-        let address = runtime.sandbox_address(&id).await;
+        let address = async {
+            // An external runtime's pids may be those of another namespace.
+            if self.settings.is_some() {
+                tokio::time::timeout(EXEC_TIMEOUT, await_exec(runtime, &id)).await.unwrap_or(Ok(()))?;
+            }
+            runtime.sandbox_address(&id).await
+        };
+        let address = address.await;
         runtime.stop_sandbox(&id).await?;
         runtime.remove_sandbox(&id).await?;
         match address? {
@@ -160,6 +170,19 @@ impl SandboxCheck {
             .and_then(|text| serde_json::from_slice(&text).ok())
             .unwrap_or_default()
     }
+}
+
+/// The runtime reports a sandbox as running before its process calls exec, which fails if the image is damaged.
+async fn await_exec(runtime: &Runtime, id: &str) -> io::Result<()> {
+    while let Some(pid) = runtime.sandbox_pid(id).await? {
+        let stat = Process::new(pid.as_raw()).and_then(|process| process.stat());
+        if stat.is_ok_and(|stat| !StatFlags::from_bits_retain(stat.flags).contains(StatFlags::PF_FORKNOEXEC))
+        {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(())
 }
 
 /// Each attempt has a new sandbox ID, but a repeated failure must be logged only once.

@@ -142,9 +142,32 @@ pub struct Namespaces {
 }
 
 #[derive(Clone, PartialEq, Message)]
+pub struct FilesystemList {
+    #[prost(message, repeated, tag = "1")]
+    pub filesystems: Vec<Filesystem>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Filesystem {
+    #[prost(message, required, tag = "2")]
+    pub folder: Named,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SandboxQuery {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(bool, tag = "2")]
+    pub is_verbose: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct SandboxReport {
     #[prost(message, required, tag = "1")]
     pub status: SandboxStatus,
+    /// Only in a verbose report. Each value is JSON.
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub info: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Message)]

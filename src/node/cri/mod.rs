@@ -5,13 +5,16 @@ mod messages;
 use std::collections::BTreeSet;
 use std::io;
 use std::net::IpAddr;
+use std::num::NonZeroI32;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use messages::Container;
 use messages::*;
+use nix::unistd::Pid;
 use prost::Message;
+use serde::Deserialize;
 use tokio::net::UnixStream;
 
 use crate::clients::grpc::Channel;
@@ -68,6 +71,13 @@ impl Runtime {
 
     pub async fn image_ids(&self) -> io::Result<BTreeSet<String>> {
         Ok(self.images().await?.into_iter().map(|image| image.id).collect())
+    }
+
+    /// The snapshotter that containerd uses for pods. The CRI shows it only in the name of its folder.
+    pub async fn snapshotter(&self) -> io::Result<String> {
+        let all: FilesystemList = self.call("ImageService/ImageFsInfo", ()).await?;
+        let name = all.filesystems.first().and_then(|first| first.folder.name.rsplit_once("snapshotter.v1."));
+        Ok(name.map_or("overlayfs", |(_, name)| name).to_owned())
     }
 
     /// Removes all the image's names, and its unpacked files unless something else uses them.
@@ -128,11 +138,28 @@ impl Runtime {
 
     /// Fails if the sandbox is not running.
     pub async fn sandbox_address(&self, id: &str) -> io::Result<Option<IpAddr>> {
-        let report: SandboxReport =
-            self.call("RuntimeService/PodSandboxStatus", Named { name: id.to_owned() }).await?;
-        match report.status {
-            SandboxStatus { state: 0, network } => Ok(network.name.parse().ok()),
-            _ => Err(io::Error::other("the sandbox has exited")),
+        Ok(self.running_sandbox(id, false).await?.status.network.name.parse().ok())
+    }
+
+    /// Fails if the sandbox is not running. The CRI does not require the pid, but containerd gives it.
+    pub async fn sandbox_pid(&self, id: &str) -> io::Result<Option<Pid>> {
+        #[derive(Deserialize)]
+        struct Info {
+            pid: NonZeroI32,
+        }
+        let report = self.running_sandbox(id, true).await?;
+        let info = report.info.get("info").and_then(|json| serde_json::from_str::<Info>(json).ok());
+        Ok(info.map(|info| Pid::from_raw(info.pid.get())))
+    }
+
+    async fn running_sandbox(&self, id: &str, is_verbose: bool) -> io::Result<SandboxReport> {
+        const READY: i32 = 0;
+        let query = SandboxQuery { id: id.to_owned(), is_verbose };
+        let report: SandboxReport = self.call("RuntimeService/PodSandboxStatus", query).await?;
+        if report.status.state == READY {
+            Ok(report)
+        } else {
+            Err(io::Error::other("the sandbox has exited"))
         }
     }
 
