@@ -26,12 +26,12 @@ pub struct Image {
 
 impl Ctr<'_> {
     /// Returns the names of the images.
-    pub async fn import(self, tar: impl AsyncRead + Unpin) -> io::Result<Vec<String>> {
+    pub async fn import(self, tar: impl AsyncRead + Unpin, snapshotter: &str) -> io::Result<Vec<String>> {
         // From 2.0, ctr by default hands the work to the daemon and reports it in another form.
         let has_local = self.run(&["images", "import", "--help"]).await?.contains("--local");
         let rest = if has_local { ["--local", "-"].as_slice() } else { &["-"] };
-        let output =
-            tool::run(self.0, &[&GLOBAL, ["images", "import"].as_slice(), rest].concat(), tar).await?;
+        let command = ["images", "import", "--snapshotter", snapshotter];
+        let output = tool::run(self.0, &[&GLOBAL, &command, rest].concat(), tar).await?;
         let names = output.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next());
         Ok(names.map(str::to_owned).collect())
     }
@@ -86,13 +86,13 @@ impl Ctr<'_> {
     }
 
     /// Removes each container's writable layer, which keeps its image's layers. Only for when none runs.
-    pub async fn remove_container_snapshots(self) -> io::Result<()> {
-        for row in self.run(&["snapshots", "ls"]).await?.lines() {
+    pub async fn remove_container_snapshots(self, snapshotter: &str) -> io::Result<()> {
+        for row in self.run(&["snapshots", "--snapshotter", snapshotter, "ls"]).await?.lines() {
             // The key is the container's ID. Other active snapshots belong to a lease.
             if let [key, _parent, "Active"] = Vec::from_iter(row.split_whitespace())[..]
                 && key.bytes().all(|byte| byte.is_ascii_hexdigit())
             {
-                self.run(&["snapshots", "rm", "--", key]).await?;
+                self.run(&["snapshots", "--snapshotter", snapshotter, "rm", "--", key]).await?;
             }
         }
         Ok(())

@@ -35,7 +35,7 @@ impl Importer {
     /// `path` may be a pipe.
     pub async fn file(&self, runtime: &Runtime, path: &Path) -> Result<Imported, ImportError> {
         let work = async {
-            let names = self.durably(runtime, self.load(path)).await?;
+            let names = self.durably(runtime, self.load(runtime, path)).await?;
             let mut warnings = Vec::new();
             for image in Ctr(&self.ctr).images(&names).await? {
                 self.add_names(&image).await?;
@@ -50,7 +50,8 @@ impl Importer {
     pub async fn sandbox_image(&self, runtime: &Runtime) -> io::Result<()> {
         let (name, ctr) = (sandbox_image::name(), Ctr(&self.ctr));
         if !runtime.has_image(&name).await? {
-            self.durably(runtime, ctr.import(sandbox_image::archive()?.as_slice())).await?;
+            let (archive, snapshotter) = (sandbox_image::archive()?, runtime.snapshotter().await?);
+            self.durably(runtime, ctr.import(archive.as_slice(), &snapshotter)).await?;
             ctr.set_pinned(&name, true).await?;
         }
         Ok(())
@@ -69,7 +70,10 @@ impl Importer {
                 was_interrupted = true;
                 files::remove_if_present(&self.layout.imported_archives())?;
                 // A new import would reuse any layer that something still keeps.
-                Ctr(&self.ctr).remove_container_snapshots().await?;
+                // Containers run only if a command has found the record in another state folder than containerd's.
+                if runtime.running_containers().await?.is_empty() {
+                    Ctr(&self.ctr).remove_container_snapshots(&runtime.snapshotter().await?).await?;
+                }
                 Ctr(&self.ctr).remove_expiring_leases().await?;
                 for id in runtime.image_ids().await?.difference(trusted) {
                     runtime.remove_image(id).await?;
@@ -98,13 +102,14 @@ impl Importer {
         result
     }
 
-    async fn load(&self, path: &Path) -> Result<Vec<String>, ArchiveError> {
+    async fn load(&self, runtime: &Runtime, path: &Path) -> Result<Vec<String>, ArchiveError> {
+        let snapshotter = runtime.snapshotter().await?;
         let ((reader, pipe), path, data) = (io::pipe()?, path.to_owned(), self.layout.containerd_data());
         let mut feed =
             LimitedPipe { pipe, reserve: self.reserve.clone(), data: data.clone(), sent: 0, checked: 0 };
         let fed = spawn_blocking(move || archive::decompress(std::fs::File::open(path)?, &mut feed));
         let tar = tokio::net::unix::pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
-        let names = self.reserve.guard(&data, Ctr(&self.ctr).import(tar)).await?;
+        let names = self.reserve.guard(&data, Ctr(&self.ctr).import(tar, &snapshotter)).await?;
         // ctr may exit before the padding at the end. Any other error of the writer explains ctr's error.
         match fed.await.map_err(io::Error::from)? {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(ArchiveError::Truncated),
