@@ -19,7 +19,6 @@ use super::{privileges, start_checks};
 use crate::base::component::Component;
 use crate::base::descriptors::Kept;
 use crate::controllers::{policy, storage};
-use crate::node::images;
 use crate::node::sandbox_check::SandboxCheck;
 use crate::plan::{Child, Plan};
 use crate::state::Layout;
@@ -73,13 +72,10 @@ impl Launch {
     }
 }
 
-/// Otherwise the kubelet would report Ready although no pod can start, run damaged images, mount volumes that have moved, and
-/// start pods that no policy isolates yet.
+/// Otherwise the kubelet would report Ready although no pod can start, mount volumes that have moved, and start pods that no
+/// policy isolates yet.
 async fn await_kubelet_prerequisites(plan: Arc<Plan>, reason: watch::Sender<String>) {
     let Some(node) = plan.cluster.topology.node() else { return };
-    if plan.task_settings.images.is_some() {
-        images::await_recovery(&plan.cluster.layout, &reason).await;
-    }
     SandboxCheck::new(&plan, node).passed(&reason).await;
     tokio::join!(storage::await_volumes(&plan, &reason), policy::await_isolation(&plan, &reason));
 }

@@ -13,7 +13,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 pub use self::folder::watch_folder;
@@ -22,7 +21,7 @@ use self::unsynced::Records;
 use super::cri::Runtime;
 use crate::base::task::{Reporter, TaskResult};
 use crate::base::tick;
-use crate::state::{CONTAINERD_SOCKET, Layout};
+use crate::state::CONTAINERD_SOCKET;
 
 pub const RECOVERING: &str = "the images of an import that a power cut interrupted are not removed yet";
 
@@ -44,17 +43,6 @@ pub async fn maintain_sandbox_image(importer: Importer, reporter: Reporter) -> T
 /// No container may start while this holds. `records` is the folder of unsynced imports.
 pub async fn needs_recovery(records: PathBuf) -> io::Result<bool> {
     spawn_blocking(move || Records::exist_from_earlier_boot(&records)).await?
-}
-
-pub async fn await_recovery(layout: &Layout, reason: &watch::Sender<String>) {
-    loop {
-        reason.send_replace(match needs_recovery(layout.unsynced_imports()).await {
-            Ok(false) => return,
-            Ok(true) => RECOVERING.to_owned(),
-            Err(error) => error.to_string(),
-        });
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
 }
 
 pub async fn await_runtime() -> Runtime {
