@@ -86,7 +86,7 @@ async fn inspect(component: Component, config: &Config, cache: &Cache) -> Result
     let version = parse_version(version).ok_or_else(|| {
         let first_line = version.lines().next().unwrap_or("nothing");
         Diagnostic::error(format!("cannot find the version of {}", path.display()))
-            .note(format!("`--version` printed: {first_line}"))
+            .note(format!("`{}` printed: {first_line}", version_args[0]))
             .help(format!("check that this file is really {}", component.program()))
     })?;
     if let Some(key) =

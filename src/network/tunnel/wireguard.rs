@@ -15,7 +15,7 @@ use crate::state::{Layout, PrivateKey};
 /// Leaves room for IPv4 or IPv6 outer headers on Ethernet.
 pub const MTU: u32 = 1420;
 pub const MISSING: &str =
-    "this kernel has no WireGuard, and wireguard-go was not found; install the package wireguard-go";
+    "this kernel has no WireGuard, and no working wireguard-go was found; install the package wireguard-go";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Device {
