@@ -95,6 +95,17 @@ fn archives_work_with_containerd_1() {
         .for_each(|suite| drop(archives_are_taken_as_people_have_them(suite)));
 }
 
+/// A test host's root is an overlay, as a container's is.
+#[test]
+fn a_state_folder_on_an_overlay_gets_its_imports_unpacked_for_the_native_snapshotter() {
+    let host = Host::node(Suite::Trixie, NEWEST);
+    host.configure("state-dir = '/srv/localkube'");
+    host.sh("systemctl start localkube; /var/src/node/make-image /var/app.tar app:1; localkube image import /var/app.tar").ok();
+    host.sh("grep -x app:1 /srv/localkube/containerd/*native/snapshots/*/www/image").ok();
+    assert_eq!(host.sh(&format!("{CTR} snapshots --snapshotter overlayfs ls | tail -n +2")).ok(), "");
+    host.runs(&["app:1"], "Never", "app:1");
+}
+
 /// On a disk that loses what has not been synced.
 #[test]
 fn a_power_cut_as_an_import_from_a_pipe_ends_leaves_no_empty_files() {

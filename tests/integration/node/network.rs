@@ -104,8 +104,14 @@ fn a_runtime_that_cannot_start_a_pod_is_never_ready_and_the_kubelets_args_reach_
     assert_has(&host.sh("localkube status").stdout, &["no links today"]);
     assert_eq!(host.property("ActiveState"), "activating");
 
+    let pause = host.sh("ls /var/lib/localkube/containerd/*overlayfs/snapshots/*/fs/pause").ok();
+    host.sh(&format!("mv {pause} /var/pause; install /dev/null {pause}")).ok();
     // The mount is busy whenever the check runs the plugin.
     host.sh("umount --lazy /usr/lib/cni/ptp").ok();
+    host.await_output("localkube status", "cannot start a pod: the sandbox has exited");
+    assert_eq!(host.property("ActiveState"), "activating");
+
+    host.sh(&format!("mv /var/pause {pause}")).ok();
     host.start_web();
     host.await_output(&format!("{WEB} nslookup -type=a other.test"), "192.0.2.54");
     let range = "kubectl get node testhost -o jsonpath={.spec.podCIDR}; jq -r '..|.subnet? // empty' /var/lib/localkube/generated/cni/*";
