@@ -170,6 +170,7 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
 
     fn exited(&mut self, id: Id, now: Instant, actions: &mut Vec<Action<Id>>) {
         let blocker = self.blocker(id, now);
+        let awaited = blocker.filter(|blocker| !self.is_ready(*blocker));
         let Some(child) = self.children.iter_mut().find(|child| child.spec.id == id) else { return };
         if self.phase == Phase::Stopping {
             child.mark_stopped();
@@ -184,7 +185,7 @@ impl<Id: Copy + PartialEq> Supervisor<Id> {
         } else if child.was_ever_ready || child.spec.is_on_demand || blocker.is_some() {
             actions.push(Action::Notify(Notification::ChildLost {
                 id,
-                restart: child.schedule_restart(blocker, now),
+                restart: child.schedule_restart(awaited, now),
             }));
         } else {
             child.mark_stopped();

@@ -112,7 +112,8 @@ fn a_child_that_gives_up_just_after_its_late_dependency_is_ready_gets_one_more_s
     fixture.now += 19 * SECOND;
     fixture.ready("store");
     fixture.now += SECOND;
-    assert!(fixture.send(Event::Exited("api")).contains(&Spawn("api")));
+    let lost = Notification::ChildLost { id: "api", restart: Restart::After(Duration::ZERO) };
+    assert_eq!(fixture.send(Event::Exited("api"))[..2], [Notify(lost), Spawn("api")]);
     fixture.now += 20 * SECOND;
     assert_eq!(
         fixture.send(Event::Exited("api"))[0],
