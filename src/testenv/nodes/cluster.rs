@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::thread::JoinHandle;
 
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use serde_json::json;
 use tokio::process::Command;
@@ -65,7 +66,9 @@ impl Cluster {
                 Err(_) => Err(Error::failed("the nodes' helper exited before the nodes were ready")),
             }
         };
-        let (access, ()) = tokio::try_join!(biased; started, load_images(&self.remote, &self.images))?;
+        // A node that fails to start stops its containerd, so that failure is the cause if the images fail too.
+        let (access, loaded) = tokio::try_join!(started, load_images(&self.remote, &self.images).map(Ok))?;
+        loaded?;
         let (paths, layout) = (&self.folder.paths, self.folder.paths.state());
         for (name, text) in &access.files {
             let path = layout.root().join(name);

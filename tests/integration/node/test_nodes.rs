@@ -53,7 +53,8 @@ fn a_user_with_sudo_runs_an_application_on_two_nodes_and_the_host_stays_untouche
     host.write("/var/snapshot", SNAPSHOT);
     host.sh("for port in 8002 8003; do systemd-run -q busybox httpd -f -p 127.0.0.1:$port -h /var/www; done")
         .ok();
-    let bad_flag = test("--nodes 1 --extra-config apiserver.event-ttl=soon -- true").fails(78);
+    let bad_flag =
+        test("--nodes 1 --image /var/box.tar --extra-config apiserver.event-ttl=soon -- true").fails(78);
     assert_has(&bad_flag, &["node-1 did not start", "event-ttl"]);
     assert_has(&test("--nodes 1 --image /var/www/page -- true").fails(1), &["/var/www/page"]);
 

@@ -18,7 +18,8 @@ pub async fn remove_pods() -> io::Result<()> {
             let _ = runtime.remove_sandbox(&id).await;
         }
     };
-    join_all(runtime.sandboxes().await?.into_iter().map(remove_if_dead)).await;
+    let unlisted = |error| io::Error::other(format!("containerd did not list its pods: {error}"));
+    join_all(runtime.sandboxes().await.map_err(unlisted)?.into_iter().map(remove_if_dead)).await;
     Ok(())
 }
 
